@@ -1,0 +1,64 @@
+"""See what a LangChain agent does in its loop, and why a tool was not called."""
+
+from typing import TYPE_CHECKING
+
+from loopsight import _lazy
+from loopsight.records import Finding, ModelCall, Run, ToolCall
+
+if TYPE_CHECKING:
+    from loopsight.middleware import (
+        CallCounterMiddleware,
+        ObservabilityMiddleware,
+        RequestLoggerMiddleware,
+        current_run_id,
+        observe,
+    )
+    from loopsight.offline import check_tools, diagnose, load
+    from loopsight.pricing import Price
+    from loopsight.replays import replay
+    from loopsight.views.diagrams import diagram
+else:
+    __getattr__ = _lazy.exports(
+        __name__,
+        {
+            "CallCounterMiddleware": "loopsight.middleware",
+            "ObservabilityMiddleware": "loopsight.middleware",
+            "Price": "loopsight.pricing",
+            "RequestLoggerMiddleware": "loopsight.middleware",
+            "check_tools": "loopsight.offline",
+            "current_run_id": "loopsight.middleware",
+            "diagnose": "loopsight.offline",
+            "diagram": "loopsight.views.diagrams",
+            "load": "loopsight.offline",
+            "observe": "loopsight.middleware",
+            "replay": "loopsight.replays",
+        },
+    )
+
+__version__ = "0.1.0"
+__all__ = [
+    "CallCounterMiddleware",
+    "Finding",
+    "ModelCall",
+    "ObservabilityMiddleware",
+    "Price",
+    "RequestLoggerMiddleware",
+    "Run",
+    "ToolCall",
+    "check_tools",
+    "current_run_id",
+    "diagnose",
+    "diagram",
+    "load",
+    "observe",
+    "replay",
+]
+
+
+def _explain(run: Run, tool_name: str) -> Finding:
+    from loopsight.diagnosis import explain
+
+    return explain(run, tool_name)
+
+
+Run._explain = _explain

@@ -1,0 +1,45 @@
+"""What happened in a run, as plain data. This package imports nothing else of Loopsight."""
+
+from loopsight.records.calls import Failure, ModelCall, ToolCall
+from loopsight.records.finding import Finding
+from loopsight.records.graph import Edge, Graph, Step
+from loopsight.records.history import Changes
+from loopsight.records.kinds import (
+    Decision,
+    Gate,
+    GateState,
+    Outcome,
+    Reason,
+    RunKind,
+    Severity,
+    Status,
+    ToolKind,
+)
+from loopsight.records.message import Message, Request, ToolDefinition
+from loopsight.records.run import Run
+from loopsight.records.usage import Usage
+
+__all__ = [
+    "Changes",
+    "Decision",
+    "Edge",
+    "Failure",
+    "Finding",
+    "Gate",
+    "GateState",
+    "Graph",
+    "Message",
+    "ModelCall",
+    "Outcome",
+    "Reason",
+    "Request",
+    "Run",
+    "RunKind",
+    "Severity",
+    "Status",
+    "Step",
+    "ToolCall",
+    "ToolDefinition",
+    "ToolKind",
+    "Usage",
+]

@@ -1,0 +1,181 @@
+"""Model calls and tool calls.
+
+Times are seconds since the epoch, and `None` where they are unknown or yet to come. Fields
+marked "content" are empty in a run whose `has_content` is false.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from loopsight.records import finish
+from loopsight.records.kinds import Decision, Reason, Status, ToolKind
+from loopsight.records.message import Message, Request, ToolDefinition
+from loopsight.records.usage import Usage
+
+
+class Failure(NamedTuple):
+    """An exception."""
+
+    type: str
+    message: str = ""
+    """Content."""
+
+
+@dataclass(slots=True, kw_only=True, repr=False)
+class Timed:
+    """What runs, model calls and tool calls share: a place in time and in a trace."""
+
+    started_at: float | None = None
+    ended_at: float | None = None
+    trace_id: str = ""
+    """32 hex digits."""
+    span_id: str = ""
+    """16 hex digits. It is settled once exporters have heard the start."""
+
+    @property
+    def duration(self) -> float | None:
+        """Seconds from start to end."""
+        if self.started_at is None or self.ended_at is None:
+            return None
+        return self.ended_at - self.started_at
+
+
+@dataclass(slots=True, kw_only=True, repr=False)
+class ModelCall(Timed):
+    """One request to a model, and its reply."""
+
+    index: int = 0
+    """Its place, from 0, among all the run's requests, attempts and side calls included."""
+    turn: int | None = None
+    """Its turn of the loop, from 1. A side call has none."""
+    earlier_attempts: "tuple[ModelCall, ...]" = ()
+    """The requests of this turn that a retry or a fallback replaced."""
+    purpose: str | None = None
+    """For a side call: `summarization`, `tool_selection`, `tool`, `middleware` and the like."""
+    inside_tool: int | None = None
+    """For a side call made by a tool: the `index` of that tool call."""
+    node: str | None = None
+    provider: str | None = None
+    """LangChain's name for it, such as `openai` or `amazon_bedrock`."""
+    model: str | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+    """`temperature`, `max_tokens` and the like; `response_format` is `json_schema` or
+    `json_object` where JSON was demanded."""
+
+    system_prompt: str | None = None
+    """Content: the system messages that lead the request."""
+    messages: Sequence[Message] = ()
+    """Content: the other messages, as sent."""
+    message_count: int = 0
+    """How many were sent. The system prompt is not counted."""
+    role_counts: dict[str, int] = field(default_factory=dict)
+    messages_added: int = 0
+    messages_edited: int = 0
+    messages_dropped: int = 0
+    prompt_chars: int = 0
+    """The length of the system prompt and of the messages' text."""
+    unanswered_calls: tuple[str, ...] = ()
+    """The tool's name for each call that was sent without its result."""
+    orphan_results: tuple[str, ...] = ()
+    """The tool's name, or "", for each result that was sent without its call."""
+
+    tools_registered: list[str] | None = None
+    """The agent's tools at this turn, where they could be seen."""
+    tools_offered: list[str] = field(default_factory=list)
+    """The names of the tools that were sent."""
+    tools: tuple[ToolDefinition, ...] = ()
+    """Content: the definitions of the tools that were sent."""
+    tool_choice: str | None = None
+    """As sent: `auto`, `none`, `any`, `required` or a tool's name."""
+
+    reply: Message | None = None
+    """Content, but for its calls' names and ids."""
+    decision: Decision | None = None
+    """`None` while the call is in flight, and if it was cancelled."""
+    finish_reason: str | None = None
+    """In the provider's own words."""
+    error: Failure | None = None
+    usage: Usage | None = None
+    cost: float | None = None
+    """In US dollars; `None` where the price or the usage is unknown."""
+    cached: bool = False
+    """LangChain's local cache answered, so no tokens were spent."""
+    time_to_first_chunk: float | None = None
+    response_id: str | None = None
+    response_model: str | None = None
+
+    @property
+    def attempts(self) -> int:
+        """How many requests this turn has taken, this one included."""
+        return len(self.earlier_attempts) + 1
+
+    @property
+    def invalid_calls(self) -> tuple[Request, ...]:
+        """The reply's calls whose arguments could not be parsed."""
+        return self.reply.invalid_calls if self.reply else ()
+
+    def __repr__(self) -> str:
+        place = f"turn={self.turn}" if self.turn else f"purpose={self.purpose!r}"
+        return (
+            f"ModelCall({place}, model={self.model!r}, message_count={self.message_count}, "
+            f"tools_offered={self.tools_offered}, decision={self.decision!r})"
+        )
+
+
+def decide(reply: Message, finish_reason: str | None) -> Decision:
+    """Classify a reply."""
+    if reply.calls:
+        return Decision.TOOL_CALLS
+    if reply.invalid_calls or (finish_reason and finish_reason.lower() in finish.MALFORMED):
+        return Decision.INVALID
+    return Decision.FINAL
+
+
+@dataclass(slots=True, kw_only=True, repr=False)
+class ToolCall(Timed):
+    """One call that the model requested, whether or not it ran."""
+
+    name: str
+    id: str | None = None
+    """The model's id for it. Models reuse ids, so use `index` to tell calls apart."""
+    index: int = 0
+    """Its place in `Run.tool_calls`."""
+    turn: int | None = None
+    """The turn that requested it; `None` if that was in the run that this one resumes."""
+    kind: ToolKind = ToolKind.FUNCTION
+    arguments: dict[str, Any] = field(default_factory=dict)
+    """Content: as requested."""
+    edited_arguments: dict[str, Any] | None = None
+    """Content: what it ran with, where a reviewer or a middleware changed them."""
+    arguments_cut: bool = False
+    """The model's text for the arguments stopped short, and LangChain completed it."""
+
+    status: Status = Status.PENDING
+    reason: Reason | None = None
+    blocked_by: str | None = None
+    """The graph node in which it was blocked, such as `ToolCallLimitMiddleware.after_model`."""
+    attempts: int = 0
+    """How often the tool was started; 0 if it never ran."""
+    result: str | None = None
+    """Content: the text of its result, or of what was answered in its place."""
+    result_chars: int | None = None
+    has_artifact: bool = False
+    error: Failure | None = None
+    direct: bool = False
+    """It leaves the loop by design: `return_direct`, or a `Command` that goes elsewhere."""
+
+    delivered: bool | None = False
+    """Whether the model was sent the result, whole; `None` where a saved file cannot tell."""
+    alteration: str | None = None
+    """`edited` or `dropped`, where the next model call had another result or none."""
+    altered_by: str | None = None
+    """The graph node that did so, where that is known."""
+    seen_as: str | None = None
+    """Content: the edited result."""
+
+    def __repr__(self) -> str:
+        return (
+            f"ToolCall(name={self.name!r}, id={self.id!r}, arguments={self.arguments!r}, "
+            f"status={self.status!r}, delivered={self.delivered})"
+        )

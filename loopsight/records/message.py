@@ -1,0 +1,46 @@
+"""Messages and tool definitions, free of any provider's format."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+
+class Request(NamedTuple):
+    """A tool call as it stands in an assistant message."""
+
+    name: str
+    id: str | None
+    arguments: dict[str, Any]
+    raw: str | None = None
+    """The arguments as the model wrote them, kept only where they were not valid JSON."""
+    error: str | None = None
+    """The parser's complaint about an invalid call."""
+
+
+class Message(NamedTuple):
+    """One message. Images, audio and files stand in its text as placeholders."""
+
+    role: str
+    """`system`, `user`, `assistant` or `tool`."""
+    text: str = ""
+    calls: tuple[Request, ...] = ()
+    call_id: str | None = None
+    """The call that a tool message answers."""
+    name: str | None = None
+    """The tool that a tool message comes from."""
+    is_error: bool = False
+    invalid_calls: tuple[Request, ...] = ()
+    reasoning: str = ""
+    refusal: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class ToolDefinition:
+    """A tool as it was registered, or as it was sent to the model."""
+
+    name: str
+    description: str = ""
+    parameters: dict[str, Any] = field(default_factory=dict, repr=False)
+    """The JSON Schema of its arguments; for a provider's own tool, its whole declaration."""
+    builtin: bool = False
+    """The provider runs it."""
+    return_direct: bool = False

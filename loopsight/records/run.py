@@ -1,0 +1,101 @@
+"""One run of an agent."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import ClassVar
+
+from loopsight.records.calls import Failure, ModelCall, Timed, ToolCall
+from loopsight.records.finding import Finding
+from loopsight.records.graph import Graph, Step
+from loopsight.records.history import Changes, compare
+from loopsight.records.kinds import Outcome, RunKind
+from loopsight.records.message import ToolDefinition
+from loopsight.records.usage import Usage, total
+
+Attributes = dict[str, str | bool | int | float]
+
+
+@dataclass(slots=True, kw_only=True, repr=False)
+class Run(Timed):
+    """One `invoke` or `stream` of an agent, from its input to its end."""
+
+    _explain: ClassVar["Callable[[Run, str], Finding]"]
+    """Diagnosis builds on records, so the package hands it in rather than this importing it."""
+
+    id: str
+    kind: RunKind = RunKind.AGENT
+    agent: str | None = None
+    """The agent's name, if it was given one."""
+    thread_id: str | None = None
+    parent_id: str | None = None
+    """For a sub-agent: the run that started it."""
+    parent_tool_call: int | None = None
+    """For a sub-agent that a tool started: the `index` of that call in the parent."""
+    resumed: bool = False
+    """It continues from a checkpoint."""
+    resumes: str | None = None
+    """The run that it continues, where this process saw that run."""
+    attributes: Attributes = field(default_factory=dict)
+    """The user's own labels, such as a tenant or a release."""
+
+    outcome: Outcome = Outcome.UNFINISHED
+    limit: str | None = None
+    """With the outcome `limit`: `recursion`, `model_calls` or `tool_calls`."""
+    ended_by: str | None = None
+    """The node that ended the run early, by a jump, an interrupt or an exception."""
+    error: Failure | None = None
+
+    model_calls: list[ModelCall] = field(default_factory=list)
+    """The loop's turns. A turn that was retried stands here as its last attempt."""
+    side_calls: list[ModelCall] = field(default_factory=list)
+    """Models called by middleware or inside tools."""
+    tool_calls: list[ToolCall] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+
+    tools: tuple[ToolDefinition, ...] = ()
+    """The registered tools that could be seen. Descriptions and schemas are content."""
+    tools_complete: bool = False
+    """No other tool is registered. A middleware cannot know: one before it may hide some."""
+    offers_known: bool = True
+    """False for a saved conversation that does not say which tools were sent."""
+    graph: Graph | None = None
+    has_content: bool = True
+
+    @property
+    def requests(self) -> list[ModelCall]:
+        """Every request to a model, in order: turns, their earlier attempts, and side calls."""
+        found = self.side_calls + self.model_calls
+        for call in self.model_calls:
+            found += call.earlier_attempts
+        return sorted(found, key=attrgetter("index"))
+
+    @property
+    def usage(self) -> Usage | None:
+        """The tokens of all its requests, without sub-agents'; `None` if none were reported."""
+        reported = [call.usage for call in self.requests if call.usage]
+        return total(reported) if reported else None
+
+    @property
+    def cost(self) -> float | None:
+        """The cost of `usage` in US dollars; `None` unless all of it has a price."""
+        costs = [call.cost for call in self.requests if call.usage]
+        return sum(filter(None, costs), 0.0) if costs and None not in costs else None
+
+    def changes(self, call: ModelCall) -> Changes:
+        """How the messages of `call` differ from those of the turn before it."""
+        before = self.model_calls[call.turn - 2].messages if call.turn and call.turn > 1 else ()
+        return compare(before, call.messages)
+
+    def why(self, tool_name: str) -> Finding:
+        """The root cause at the first gate that the tool failed, or `called`."""
+        return Run._explain(self, tool_name)
+
+    def __repr__(self) -> str:
+        return (
+            f"Run(id={self.id!r}, agent={self.agent!r}, outcome={self.outcome!r}, "
+            f"model_calls={len(self.model_calls)}, "
+            f"tool_calls={[call.name for call in self.tool_calls]}, "
+            f"findings={[finding.cause for finding in self.findings]})"
+        )
