@@ -1,0 +1,157 @@
+"""Make users' values safe to keep: masked, bounded, and fit for JSON and UTF-8."""
+
+import dataclasses
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping
+from datetime import date, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from functools import partial
+from itertools import islice
+from pathlib import PurePath
+from typing import Any
+from uuid import UUID
+
+from loopsight import health
+from loopsight.masking.secrets import MASK, blob, is_secret_name, scrub
+
+Mask = str | re.Pattern[str] | Callable[[str], str]
+
+LONGEST_TEXT = 200_000
+CUT = "characters cut …]"
+"""Ends the note that stands where part of a value was left out."""
+
+_DEEPEST = 32
+_MOST_VALUES = 20_000
+_MOST_REMEMBERED = 20_000
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_PART_OF_WORD = re.compile(r"[\w.+/=-]{0,512}")
+_PRINTS_WELL = (date, time, timedelta, Decimal, PurePath, UUID)
+
+
+class Masker:
+    """Applies the built-in masks and the user's own `masks`."""
+
+    def __init__(self, masks: Mask | Iterable[Mask] | None = None) -> None:
+        if masks is None:
+            masks = ()
+        elif isinstance(masks, str) or not isinstance(masks, Iterable):
+            masks = (masks,)
+        self.masks = tuple(masks)
+        self._functions = [_as_function(mask) for mask in self.masks]
+        # A conversation is sent again on every run. Hashes spare the work and keep no text.
+        self._clean: set[int] = set()
+
+    def text(self, text: str) -> str:
+        """Mask `text`, and cut its middle out if it is very long."""
+        if hash(text) in self._clean:
+            return text
+        safe = _cut(text) if len(text) > LONGEST_TEXT else text
+        if not safe.isascii():
+            safe = _SURROGATE.sub("\ufffd", safe)
+        for function in self._functions:
+            safe = _apply(function, safe)
+        safe = scrub(safe)
+        if safe == text:
+            if len(self._clean) >= _MOST_REMEMBERED:
+                self._clean.clear()
+            self._clean.add(hash(text))
+        return safe
+
+    def label(self, value: object) -> str | None:
+        """Mask a name or an id, which may be missing or no string."""
+        return None if value is None else self.text(str(value))
+
+    def data(self, value: object, *, by_name: bool = True) -> Any:
+        """Copy `value` as masked JSON data.
+
+        With `by_name`, whatever stands under a key such as `password` is masked too. Turn that
+        off for a schema, where such a key describes an argument.
+        """
+        return self._copy(value, by_name, _DEEPEST, [_MOST_VALUES])
+
+    def _copy(self, value: object, by_name: bool, depth: int, budget: list[int]) -> Any:
+        if isinstance(value, str):
+            return self.text(str.__str__(value) if type(value) is not str else value)
+        if isinstance(value, Enum):
+            return self._copy(value.value, by_name, depth, budget)
+        if value is None or isinstance(value, bool):
+            return value
+        if isinstance(value, int):
+            return value if value.bit_length() < 4096 else "[huge number]"
+        if isinstance(value, float):
+            return float(value) if math.isfinite(value) else str(value)
+        if depth == 0:
+            return f"[… deeper {CUT}"
+        if isinstance(value, Mapping):
+            room = _spend(budget, len(value))
+            copy = {
+                self.text(str(key)): MASK
+                if by_name and _hides(key, item)
+                else self._copy(item, by_name, depth - 1, budget)
+                for key, item in islice(value.items(), room)
+            }
+            return copy if room == len(value) else {**copy, "…": f"[… more {CUT}"}
+        if isinstance(value, list | tuple | set | frozenset):
+            room = _spend(budget, len(value))
+            items = [self._copy(item, by_name, depth - 1, budget) for item in islice(value, room)]
+            return items if room == len(value) else [*items, f"[… more {CUT}"]
+        return self._copy(_stand_in(value), by_name, depth - 1, budget)
+
+
+def _hides(key: object, value: object) -> bool:
+    return isinstance(key, str) and is_secret_name(key) and bool(value) and value is not True
+
+
+def _spend(budget: list[int], wanted: int) -> int:
+    room = min(wanted, budget[0])
+    budget[0] -= room
+    return room
+
+
+def _stand_in(value: object) -> object:
+    """Plain data for an object. Its `repr` is never used: that may hold a key, or raise."""
+    if isinstance(value, bytes | bytearray | memoryview):
+        return blob("binary", len(value))
+    if isinstance(value, _PRINTS_WELL):
+        return str(value)
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+    if isinstance(fields := getattr(type(value), "model_fields", None), dict):
+        return {name: getattr(value, name, None) for name in fields}
+    return f"<{type(value).__name__}>"
+
+
+def _cut(text: str) -> str:
+    """Keep both ends. The cuts fall between words, so that no half of a key escapes its mask."""
+    head, tail = text[: LONGEST_TEXT * 3 // 4], text[-LONGEST_TEXT // 5 :]
+    head = _PART_OF_WORD.sub("", head[::-1], count=1)[::-1]
+    tail = _PART_OF_WORD.sub("", tail, count=1)
+    return f"{head}[… {len(text) - len(head) - len(tail):,} {CUT}{tail}"
+
+
+def _as_function(mask: Mask) -> Callable[[str], str]:
+    if callable(mask):
+        return mask
+    if not isinstance(getattr(mask, "pattern", mask), str):
+        raise TypeError(
+            f"mask takes regular expressions and functions of a string, not {type(mask).__name__}"
+        )
+    try:
+        pattern = re.compile(mask)
+    except re.error as error:
+        raise ValueError(f"mask {mask!r} is not a regular expression: {error}") from None
+    return partial(pattern.sub, lambda match: MASK if match[0] else "")
+
+
+def _apply(function: Callable[[str], object], text: str) -> str:
+    try:
+        masked = function(text)
+        if not isinstance(masked, str):
+            raise TypeError(f"a mask function returned {type(masked).__name__}, not str")
+    except Exception as error:
+        # What the function should have hidden is unknown, so none of the text is safe.
+        health.fault("A mask function", error)
+        return MASK
+    return masked

@@ -1,0 +1,66 @@
+"""Read tool definitions and `tool_choice` in any provider's shape."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from loopsight.masking import Masker
+from loopsight.records import ToolDefinition
+
+_SCHEMA_KEYS = ("parameters", "input_schema", "parameters_json_schema", "inputSchema")
+
+
+def to_definitions(tools: Iterable[Any], masker: Masker) -> tuple[ToolDefinition, ...]:
+    """Convert the `tools` of a request."""
+    return tuple(_define(spec, masker) for tool in tools for spec in _unwrap(tool))
+
+
+def _unwrap(tool: Any) -> Iterator[Mapping[str, Any]]:
+    if hasattr(tool, "model_dump") and not isinstance(tool, type):
+        tool = tool.model_dump(exclude_none=True)
+    if not isinstance(tool, Mapping):
+        yield {"name": getattr(tool, "__name__", None) or str(tool), "parameters": {}}
+    elif declarations := tool.get("function_declarations") or tool.get("functionDeclarations"):
+        yield from declarations
+    elif isinstance(inner := tool.get("function") or tool.get("toolSpec"), Mapping):
+        yield {"type": "function", **inner}
+    elif "cachePoint" not in tool:
+        yield tool
+
+
+def _define(spec: Mapping[str, Any], masker: Masker) -> ToolDefinition:
+    description = masker.label(spec.get("description")) or ""
+    schema = next((spec[key] for key in _SCHEMA_KEYS if isinstance(spec.get(key), Mapping)), None)
+    if spec.get("name") is not None and (
+        schema is not None or spec.get("type") in (None, "function", "custom")
+    ):
+        if schema and set(schema) == {"json"}:
+            schema = schema["json"]  # Bedrock.
+        parameters = masker.data(schema or {}, by_name=False)
+        return ToolDefinition(masker.text(str(spec["name"])), description, parameters)
+    if "title" in spec and "properties" in spec:  # A bare JSON Schema, which LangChain accepts.
+        parameters = masker.data(spec, by_name=False)
+        return ToolDefinition(masker.text(str(spec["title"])), description, parameters)
+    inner = spec.get("systemTool")
+    name = (inner if isinstance(inner, Mapping) else spec).get("name") or spec.get("type")
+    name = masker.text(str(name or next(iter(spec), "")))
+    return ToolDefinition(name, description, masker.data(spec), builtin=True)
+
+
+def to_choice(choice: object) -> str | None:
+    """Reduce a `tool_choice` to a mode, or to the name of the tool that it forces."""
+    if choice is None or choice is False:
+        return None
+    if choice is True:
+        return "required"
+    if not isinstance(choice, Mapping):
+        return str(choice)
+    for key in ("function", "tool", "function_calling_config", "allowed_tools"):
+        if key in choice:
+            return to_choice(choice[key])
+    allowed = choice.get("allowed_function_names") or ()
+    if len(allowed) == 1:
+        return str(allowed[0])
+    if choice.get("name"):
+        return str(choice["name"])
+    mode = choice.get("mode") or choice.get("type") or next(iter(choice), None)
+    return str(getattr(mode, "value", mode)).lower() if mode else None
