@@ -1,0 +1,5 @@
+"""Helpers for testing agents."""
+
+from loopsight.testing.scripted import ScriptedChatModel
+
+__all__ = ["ScriptedChatModel"]
