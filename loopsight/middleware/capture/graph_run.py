@@ -1,0 +1,165 @@
+"""A running graph, which is recorded from the moment that somebody claims it.
+
+The listener hears every graph in the process, and a middleware can only speak up at its first
+model call. So a graph that may yet be claimed holds its events, and plays them back then.
+"""
+
+from collections.abc import Callable, Sequence
+from threading import RLock
+from typing import Any
+
+from loopsight import health
+from loopsight.middleware.capture import ids, pauses
+from loopsight.middleware.capture.events import Start, ToolRun, Visit
+from loopsight.middleware.capture.recorder import Recorder
+from loopsight.middleware.capture.run import RunCapture
+from loopsight.middleware.capture.shape import Shape
+from loopsight.records import Outcome, Run, RunKind
+
+Event = Callable[..., None]
+"""A function of a `RunCapture` and further arguments."""
+
+_MOST_HELD = 200
+_AGENT_NODES = ("model", "tools")
+_HOOK_NODES = (".before_agent", ".before_model", ".after_model", ".after_agent")
+
+
+class GraphRun:
+    """The way from the listener to a run's capture. It serialises events and guards them."""
+
+    def __init__(
+        self, start: Start, parent: "GraphRun | None", tool: ToolRun | None, first: Visit | None
+    ) -> None:
+        self.start = start
+        self.parent = parent
+        self.tool = tool
+        self.task = first.task if first else ""
+        self.members: set[int] = set()
+        """The listener's entries within this graph, which go when it ends."""
+        self.observers: Sequence[tuple[Recorder, Shape]] = ()
+        self.capture: RunCapture | None = None
+        self.held: list[tuple[Event, tuple[Any, ...]]] | None = []
+        """`None` once it is claimed, or known to be somebody else's."""
+        self.is_over = False
+        self._id: str | None = None
+        self.lock = RLock()
+        node = first.step.node if first else ""
+        is_agent = node in _AGENT_NODES or node.endswith(_HOOK_NODES)
+        self._kind = RunKind.AGENT if is_agent else RunKind.WORKFLOW
+        self._pause: pauses.Pause | None = None
+
+    @property
+    def id(self) -> str:
+        with self.lock:
+            self._id = self._id or ids.short_id()
+            return self._id
+
+    @property
+    def matters(self) -> bool:
+        """Whether it is recorded, or may yet be."""
+        return self.capture is not None or self.held is not None
+
+    def begin(self, observers: Sequence[tuple[Recorder, Shape]]) -> None:
+        """Claim it for whoever is known to want it from the start."""
+        self.observers = observers
+        self._pause = pauses.recall(self.start, self.task)
+        recorders = [recorder for recorder, _ in observers]
+        if self._pause:
+            self._kind = self._pause.kind
+            recorders += self._pause.recorders
+        parent = self.parent
+        if parent and parent.capture:
+            recorders += parent.capture.recorders
+        if recorders:
+            self.claim(recorders)
+        elif parent and parent.held is not None:
+            parent.hear(_adopt, self)
+        elif self._kind is not RunKind.AGENT:
+            self.held = None
+
+    def hear(self, event: Event, *arguments: Any) -> None:
+        with self.lock:
+            if self.capture is None:
+                if self.held is not None:
+                    self.held.append((event, arguments))
+                    if len(self.held) > _MOST_HELD:
+                        self.held = None
+            elif not self.is_over:
+                try:
+                    event(self.capture, *arguments)
+                except Exception as error:
+                    health.fault("Capture", error)
+
+    def disown(self) -> None:
+        """No middleware of its own will claim it now, though its parent's still may."""
+        if self.parent is None or self.parent.held is None:
+            self.held = None
+
+    def claim(
+        self,
+        recorders: Sequence[Recorder],
+        visit: Visit | None = None,
+        tools: Sequence[Any] | None = None,
+    ) -> None:
+        """Record this run for `recorders`. A middleware also gives its node and the tools."""
+        with self.lock:
+            try:
+                if self.capture is None:
+                    if visit is not None:
+                        self._kind = RunKind.AGENT
+                        if self.held is None:
+                            self.held = [(RunCapture.node_started, (visit,))]
+                    # What is played back belongs under the caller's span, not the node's.
+                    self.start.context.copy().run(self._open, recorders, tools)
+                    return
+                for recorder in recorders:
+                    if recorder not in self.capture.recorders and not self.is_over:
+                        self.start.context.copy().run(self.capture.join, recorder)
+                if tools is not None:
+                    self.capture.register(tools)
+            except Exception as error:
+                health.fault("Capture", error)
+
+    def _open(self, recorders: Sequence[Recorder], tools: Sequence[Any] | None) -> None:
+        held, self.held = self.held, None
+        run = Run(id=self.id, kind=self._kind, resumed=self.start.resumed or bool(self._pause))
+        if self.parent and self.parent.capture:
+            run.parent_id, run.trace_id = self.parent.id, self.parent.capture.run.trace_id
+            run.parent_tool_call = self.tool.index if self.tool else None
+        capture = RunCapture(run, self.start, list(dict.fromkeys(recorders)))
+        if self._pause:
+            run.resumes = self._pause.run_id
+            capture.know(self._pause.tools)
+        for _, shape in self.observers[:1]:
+            run.kind, run.graph, run.tools_complete = shape.kind, shape.graph, shape.tools_complete
+            if shape.tools_complete:
+                capture.register(shape.tools)
+        capture.hears_interrupts = bool(self.observers)
+        if tools is not None:
+            capture.register(tools)
+        self.capture = capture
+        capture.began()
+        for event, arguments in held or ():
+            self.hear(event, *arguments)
+
+    def end(self, error: BaseException | None, now: float, forced: Outcome | None = None) -> None:
+        self.hear(self._finish, error, now, forced)
+
+    def _finish(
+        self, capture: RunCapture, error: BaseException | None, now: float, forced: Outcome | None
+    ) -> None:
+        self.is_over = True
+        run = capture.run
+        try:
+            capture.ended(error, now, forced)
+        finally:
+            if run.outcome is Outcome.INTERRUPTED:
+                keys = pauses.keys(self.start, self.task, capture.interrupted_tasks)
+                pauses.remember(
+                    pauses.Pause(run.id, run.kind, tuple(capture.recorders), run.tools, keys)
+                )
+
+
+def _adopt(parent: RunCapture, child: GraphRun) -> None:
+    if child.held is not None:
+        child.claim(parent.recorders)

@@ -1,0 +1,33 @@
+"""Tell what a tool's exception, or a result that no tool wrote, means."""
+
+from traceback import walk_tb
+
+from langchain_core.messages import ToolMessage
+
+from loopsight.records import Reason
+
+_LIBRARIES = ("langchain", "langgraph", "pydantic", "asyncio", "concurrent")
+
+
+def why_raised(error: BaseException) -> Reason:
+    """A validation error is the arguments' fault only if the tool's own code was never entered."""
+    if type(error).__name__ == "ValidationError" and all(
+        str(frame.f_globals.get("__name__")).startswith(_LIBRARIES)
+        for frame, _ in walk_tb(error.__traceback__)
+    ):
+        return Reason.INVALID_ARGUMENTS
+    return Reason.RAISED
+
+
+def why_answered(message: ToolMessage, node: str) -> Reason:
+    """LangChain marks these cases only by the wording of the result, and by who wrote it."""
+    if message.status != "error":
+        return Reason.ANSWERED
+    text = message.content[:300] if isinstance(message.content, str) else ""
+    if " is not a valid tool" in text:
+        return Reason.UNKNOWN_TOOL
+    if node.startswith("HumanInTheLoopMiddleware") or text.startswith("User rejected the tool"):
+        return Reason.REJECTED
+    if node.startswith("ToolCallLimitMiddleware") or text.startswith("Tool call limit exceeded"):
+        return Reason.LIMIT
+    return Reason.ANSWERED

@@ -1,0 +1,319 @@
+"""Follow each requested tool call to its result."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from langchain_core.messages import AIMessage, ToolMessage
+from langgraph.errors import GraphBubbleUp, ParentCommand
+
+from loopsight.middleware.capture import ids
+from loopsight.middleware.capture.book import Book
+from loopsight.middleware.capture.delivery import Delivery
+from loopsight.middleware.capture.events import ToolRun, Visit
+from loopsight.middleware.capture.results import why_answered, why_raised
+from loopsight.middleware.capture.updates import Update, unanswered_calls
+from loopsight.normalise.content import flatten
+from loopsight.normalise.messages import to_request
+from loopsight.records import ModelCall, Reason, Request, RunKind, Status, ToolCall, ToolKind
+
+
+@dataclass(slots=True, eq=False)
+class _Open:
+    """A call whose result is not in the state yet."""
+
+    call: ToolCall
+    original: Any
+    """LangChain's dict for it, unmasked."""
+    message: AIMessage | None
+    visit: Visit | None
+    """Where it was requested, and then where it ran."""
+    running: ToolRun | None = None
+    content: Any = None
+    """What the tool returned, if that was a `ToolMessage`."""
+    started: bool = False
+    ended: bool = False
+    """Whether exporters have heard its start, and its end."""
+
+
+class ToolCalls:
+    """Writes `Run.tool_calls`."""
+
+    def __init__(self, book: Book) -> None:
+        self.book = book
+        self.open: list[_Open] = []
+        self.delivery = Delivery()
+        self.direct: set[str] = set()
+        """The names of the `return_direct` tools."""
+
+    # Requests
+
+    def requested(self, call: ModelCall, message: AIMessage, visit: Visit) -> None:
+        assert call.reply is not None
+        if not isinstance(message.content, str):
+            self._ran_at_provider(call, message)
+        # Middleware may have changed the message since; `call.reply` has it as it came.
+        originals: list[Any] = list(message.tool_calls)
+        for request in call.reply.calls:
+            original = next((c for c in originals if (c["id"] or None) == request.id), None)
+            if original is None and len(message.tool_calls) == len(call.reply.calls):
+                original = originals[0]
+            if original is not None:
+                originals.remove(original)
+            original = original or {"name": request.name, "id": request.id, "args": None}
+            self._add(request, original, message, visit, call.turn)
+
+    def _ran_at_provider(self, call: ModelCall, message: AIMessage) -> None:
+        blocks: list[Any] = message.content_blocks
+        failed = {b.get("tool_call_id") for b in blocks if b.get("status") == "error"}
+        for block in blocks:
+            if block["type"] == "server_tool_call":
+                request = to_request({"args": {}, **block}, self.book.masker)
+                entry = self._add(request, block, None, None, call.turn)
+                entry.call.kind, entry.call.delivered = ToolKind.PROVIDER, True
+                entry.call.attempts, entry.call.status = 1, Status.OK
+                if block.get("id") in failed:
+                    entry.call.status, entry.call.reason = Status.ERROR, Reason.RETURNED_ERROR
+                self._close(entry, call.ended_at)
+
+    def carry_over(self, visit: Visit) -> None:
+        """Take up the calls that a resumed run finds waiting."""
+        message, calls = unanswered_calls(visit.inputs)
+        known = {call.id for call in self.book.run.tool_calls}
+        for original in calls:
+            request = to_request(original, self.book.masker)
+            if request.id not in known:
+                self._add(request, original, message, None, None)
+
+    def _add(
+        self,
+        request: Request,
+        original: Any,
+        message: AIMessage | None,
+        visit: Visit | None,
+        turn: int | None,
+    ) -> _Open:
+        run = self.book.run
+        call = ToolCall(
+            name=request.name,
+            id=request.id,
+            index=len(run.tool_calls),
+            turn=turn,
+            arguments=request.arguments,
+            arguments_cut=request.raw is not None,
+            direct=request.name in self.direct,
+            trace_id=run.trace_id,
+            span_id=ids.short_id(),
+        )
+        run.tool_calls.append(call)
+        self.open.append(_Open(call, dict(original), message, visit))
+        return self.open[-1]
+
+    def discard(self, message: AIMessage, visit: Visit) -> None:
+        """Middleware asked again, and threw `message` away."""
+        for entry in [entry for entry in self.open if entry.message is message]:
+            self._block(entry, Reason.REMOVED, visit.step.node, visit.step.ended_at)
+
+    # Execution
+
+    def started(self, tool: ToolRun) -> None:
+        entry = self._find(tool)
+        if entry is None:
+            if tool.call_id is None:
+                return  # The node's own use of a tool, which no model asked for.
+            original = {"name": tool.name, "id": tool.call_id, "args": tool.arguments or {}}
+            entry = self._add(to_request(original, self.book.masker), original, None, None, None)
+        call = entry.call
+        tool.index, entry.running, entry.visit = call.index, tool, tool.visit
+        call.attempts += 1
+        call.ended_at = None
+        if isinstance(tool.arguments, dict) and tool.arguments != entry.original["args"]:
+            edited = self.book.masker.data(tool.arguments)
+            call.edited_arguments = edited if edited != call.arguments else None
+        self._announce(entry, tool.at)
+
+    def _find(self, tool: ToolRun) -> _Open | None:
+        key, value = ("name", tool.name) if tool.call_id is None else ("id", tool.call_id)
+        matches = [e for e in self.open if e.running is None and e.original.get(key) == value]
+        if len(matches) < 2:
+            return matches[0] if matches else None
+        return min(  # One reply can use an id twice.
+            matches,
+            key=lambda e: (
+                e.original["name"] != tool.name,
+                e.original["args"] != tool.arguments,
+                e.call.attempts,
+            ),
+        )
+
+    def _stop(self, tool: ToolRun, now: float) -> _Open | None:
+        for entry in self.open:
+            if entry.running is tool:
+                entry.running, entry.call.ended_at = None, now
+                return entry
+        return None
+
+    def ended(self, tool: ToolRun, output: Any, now: float) -> None:
+        if (entry := self._stop(tool, now)) is None:
+            return
+        call = entry.call
+        call.status, call.reason, call.error = Status.OK, None, None
+        if not isinstance(output, ToolMessage) and tool.call_id is not None:
+            update = Update(output)
+            call.direct |= update.goes_elsewhere
+            output = next((m for m in update.results() if m.tool_call_id == tool.call_id), None)
+        if isinstance(output, ToolMessage):
+            entry.content = output.content
+            call.has_artifact = output.artifact is not None
+            self._set_result(call, output.content)
+            if output.status == "error":
+                call.status, call.reason = Status.ERROR, Reason.RETURNED_ERROR
+                return  # Like an exception, it may be retried, so its end waits for the node's.
+        elif tool.call_id is None:
+            self._set_result(call, output)
+        self._end(entry)
+
+    def failed(self, tool: ToolRun, error: BaseException, now: float) -> None:
+        if (entry := self._stop(tool, now)) is None:
+            return
+        call = entry.call
+        if isinstance(error, ParentCommand):
+            call.status, call.direct = Status.OK, True
+        elif isinstance(error, Exception) and not isinstance(error, GraphBubbleUp):
+            call.status, call.reason = Status.ERROR, why_raised(error)
+            call.error, entry.content = self.book.failure(error), None
+
+    def _set_result(self, call: ToolCall, content: object) -> None:
+        masker = self.book.masker
+        call.result = (
+            masker.text(content) if type(content) is str else flatten(content, masker).text
+        )
+        call.result_chars = len(call.result)
+
+    # The state
+
+    def node_ended(self, visit: Visit, update: Update) -> None:
+        node, now = visit.step.node, visit.step.ended_at
+        if self.delivery.waiting and node != "tools":
+            self.delivery.node_wrote(node, update)
+        if node == "model" and self.book.run.kind is RunKind.AGENT:
+            self._follow_rewrite(visit, update)
+        if not self.open:
+            return
+        for message in update.results():
+            matches = [e for e in self.open if (e.original.get("id") or "") == message.tool_call_id]
+            if matches:
+                entry = next((e for e in matches if e.visit is visit), matches[0])
+                self._answer(entry, message, visit, update)
+        for entry in [entry for entry in self.open if entry.running is None]:
+            if entry.call.attempts:
+                if entry.visit is visit:  # It ran, and the node wrote no `ToolMessage`.
+                    self.delivery.expect(entry.call, entry.original.get("id"), entry.content, None)
+                    self._close(entry, now)
+            elif node != "tools":
+                self._check_still_wanted(entry, visit, update)
+
+    def _follow_rewrite(self, visit: Visit, update: Update) -> None:
+        """Take up calls that middleware wrote into the reply, as a repair or from a cache."""
+        if (reply := update.last_reply()) is None:
+            return
+        mine = [entry for entry in self.open if entry.visit is visit]
+        for entry in mine:
+            entry.message = reply
+        known = {entry.original.get("id") for entry in mine}
+        new = [original for original in reply.tool_calls if original["id"] not in known]
+        for original in new:
+            kept = {call["id"] for call in reply.tool_calls}
+            twins = (e for e in mine if e.original["name"] == original["name"])
+            if twin := next((e for e in twins if e.original.get("id") not in kept), None):
+                twin.original["id"] = original["id"]
+            else:
+                turn = len(self.book.run.model_calls) or None
+                self._add(to_request(original, self.book.masker), original, reply, visit, turn)
+
+    def _answer(self, entry: _Open, message: ToolMessage, visit: Visit, update: Update) -> None:
+        call = entry.call
+        if entry.content is None or call.status is not Status.OK:
+            entry.content = message.content
+            self._set_result(call, message.content)
+        if not call.attempts or call.status is Status.PENDING:
+            self._answer_unheard(entry, message, visit, update)
+        self.delivery.expect(call, message.tool_call_id, entry.content, message)
+        self._close(entry, visit.step.ended_at)
+
+    def _answer_unheard(
+        self, entry: _Open, message: ToolMessage, visit: Visit, update: Update
+    ) -> None:
+        """Explain a result for a call whose tool was not heard to finish."""
+        run, call, node = self.book.run, entry.call, visit.step.node
+        reason = why_answered(message, node)
+        if run.kind is RunKind.AGENT and node == "model" and not self._is_registered(call):
+            call.kind = ToolKind.STRUCTURED_OUTPUT
+            call.status = Status.OK if update.structured else Status.ERROR
+            call.reason = None if update.structured else Reason.INVALID_ARGUMENTS
+            call.direct = update.structured
+        elif reason is Reason.UNKNOWN_TOOL:
+            call.status, call.reason = Status.ERROR, reason
+        elif call.attempts or (run.kind is RunKind.WORKFLOW and not self._is_registered(call)):
+            # A hand-written node ran a plain function, or a timeout cut the tool off.
+            call.attempts, call.started_at = 1, call.started_at or visit.step.started_at
+            call.has_artifact = message.artifact is not None
+            failed = message.status == "error"
+            call.status = Status.ERROR if failed else Status.OK
+            call.reason = Reason.RETURNED_ERROR if failed else None
+        else:
+            call.status, call.reason, call.blocked_by = Status.BLOCKED, reason, node
+
+    def _is_registered(self, call: ToolCall) -> bool:
+        return any(tool.name == call.name for tool in self.book.run.tools)
+
+    def _check_still_wanted(self, entry: _Open, visit: Visit, update: Update) -> None:
+        """Notice a call that a node took out of the reply, or kept to itself."""
+        if entry.message is None:
+            return
+        written = update.last_reply()
+        if written is not None and written.id == entry.message.id:
+            entry.message = written
+        call_id = entry.original.get("id")
+        if all(call["id"] != call_id for call in entry.message.tool_calls):
+            self._block(entry, Reason.REMOVED, visit.step.node, visit.step.ended_at)
+        elif (
+            self.book.run.kind is RunKind.WORKFLOW
+            and entry.visit is visit
+            and not (written and written.tool_calls)
+            and not self._is_registered(entry.call)
+        ):  # The node read the arguments as data, as a router or an extractor does.
+            entry.call.kind, entry.call.status = ToolKind.STRUCTURED_OUTPUT, Status.OK
+            entry.call.direct = True
+            self._close(entry, visit.step.ended_at)
+
+    def jumped(self, visit: Visit) -> None:
+        """Middleware left the loop's usual path, so the waiting calls will never run."""
+        for entry in [entry for entry in self.open if not entry.call.attempts]:
+            self._block(entry, Reason.REMOVED, visit.step.node, visit.step.ended_at)
+
+    def run_ended(self, now: float) -> None:
+        for entry in list(self.open):
+            self._close(entry, now)
+
+    # Events
+
+    def _block(self, entry: _Open, reason: Reason, node: str, now: float | None) -> None:
+        entry.call.status, entry.call.reason, entry.call.blocked_by = Status.BLOCKED, reason, node
+        self._close(entry, now)
+
+    def _close(self, entry: _Open, now: float | None) -> None:
+        self.open.remove(entry)
+        self._announce(entry, now)
+        entry.call.ended_at = entry.call.ended_at or now
+        self._end(entry)
+
+    def _announce(self, entry: _Open, now: float | None) -> None:
+        if not entry.started:
+            entry.started = True
+            entry.call.started_at = entry.call.started_at or now
+            self.book.tell("on_tool_start", entry.call)
+
+    def _end(self, entry: _Open) -> None:
+        if not entry.ended:
+            entry.ended = True
+            self.book.tool_ended(entry.call)

@@ -1,0 +1,87 @@
+"""Read what a node or a tool wrote, whichever of LangGraph's forms it took."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage, convert_to_messages
+from langgraph.types import Command
+
+
+class Update:
+    """The parts of a node's output that bear on the loop."""
+
+    __slots__ = ("goes_elsewhere", "jump_to", "messages", "structured")
+
+    def __init__(self, output: object) -> None:
+        self.messages: list[Any] = []
+        self.jump_to: object = None
+        self.structured = False
+        self.goes_elsewhere = False
+        self._read(output)
+
+    def _read(self, output: Any) -> None:
+        if isinstance(output, dict):
+            self._read_state(output)
+        elif isinstance(output, Command):
+            self.goes_elsewhere |= bool(output.goto)
+            self._read(output.update)
+        elif isinstance(output, list | tuple):
+            for item in output:
+                if isinstance(item, tuple) and len(item) == 2 and isinstance(item[0], str):
+                    self._read_state({item[0]: item[1]})
+                elif isinstance(item, dict | Command | BaseMessage):
+                    self._read(item)
+        elif isinstance(output, BaseMessage):
+            self.messages.append(output)
+        elif output is not None and hasattr(output, "__dict__"):
+            self._read_state(vars(output))
+
+    def _read_state(self, state: Mapping[str, Any]) -> None:
+        self.jump_to = state.get("jump_to") or self.jump_to
+        self.structured |= state.get("structured_response") is not None
+        if "messages" in state:
+            written = state["messages"]
+            if not isinstance(written, list):
+                written = getattr(written, "value", written)  # LangGraph's Overwrite.
+            self.messages += written if isinstance(written, list) else [written]
+            return
+        for value in state.values():  # A hand-built graph may keep them under any key.
+            if isinstance(value, BaseMessage):
+                self.messages.append(value)
+            elif isinstance(value, list) and value and isinstance(value[-1], BaseMessage):
+                self.messages += value
+
+    def results(self) -> list[ToolMessage]:
+        """The tool results after the last request for tools. Earlier ones are history."""
+        found = []
+        for message in reversed(self.messages):
+            if isinstance(message, dict) and message.get("tool_call_id") and "content" in message:
+                [message] = convert_to_messages([message])
+            if isinstance(message, ToolMessage):
+                found.append(message)
+            elif isinstance(message, AIMessage) and message.tool_calls:
+                break
+        found.reverse()
+        return found
+
+    def last_reply(self) -> AIMessage | None:
+        for message in reversed(self.messages):
+            if isinstance(message, AIMessage):
+                return message
+        return None
+
+
+def unanswered_calls(inputs: Any) -> tuple[AIMessage | None, list[Any]]:
+    """The calls that wait in a node's input, and the message that they stand in."""
+    if isinstance(inputs, dict) and isinstance(inputs.get("tool_call"), dict):
+        inputs = [inputs["tool_call"]]
+    if isinstance(inputs, list) and all(isinstance(c, dict) and "args" in c for c in inputs):
+        return None, inputs
+    answered = set()
+    for message in reversed(Update(inputs).messages):
+        if isinstance(message, AIMessage):
+            return message, [call for call in message.tool_calls if call["id"] not in answered]
+        if not isinstance(message, ToolMessage):
+            break
+        answered.add(message.tool_call_id)
+    return None, []

@@ -1,0 +1,72 @@
+"""The middleware that records everything and changes nothing."""
+
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import Any
+
+from langchain.agents import middleware
+from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
+
+from loopsight.exporters import Exporter
+from loopsight.masking import Mask
+from loopsight.middleware.capture.claims import claim, listen
+from loopsight.middleware.capture.recorder import Recorder
+from loopsight.pricing import Price
+from loopsight.records.run import Attributes
+
+
+class ObservabilityMiddleware(AgentMiddleware[Any, Any]):
+    """Records an agent's loop, and adds no graph step.
+
+    List it first, so that it sees the tools before other middleware can hide any. It records
+    the runs that reach the model, and the resumes of those; `observe` records every run. One
+    instance serves any number of agents, threads and tasks.
+
+    Args:
+        exporters: Where runs go. By default those named in `$LOOPSIGHT_EXPORTERS`, or else the
+            console and the local store.
+        mask: Regular expressions to hide, or functions from text to masked text, on top of the
+            built-in masks for keys, tokens and passwords.
+        prices: Your own prices by model name, on top of the known ones.
+        attributes: Labels for every run, such as a release. A single run takes more from
+            `config={"metadata": {"loopsight": {...}}}`.
+    """
+
+    if hasattr(middleware, "TracePolicy"):  # Or LangSmith would serialise each request again.
+        trace_policy = middleware.TracePolicy(process_inputs=middleware.omit_payload)
+
+    def __init__(
+        self,
+        exporters: Iterable[Exporter] | None = None,
+        *,
+        mask: Mask | Iterable[Mask] | None = None,
+        prices: Mapping[str, Price] | None = None,
+        attributes: Attributes | None = None,
+    ) -> None:
+        super().__init__()
+        self._recorder = Recorder(exporters, mask, prices, attributes)
+        if self._recorder.fanout.exporters:
+            listen()
+
+    def wrap_model_call(
+        self,
+        request: ModelRequest[Any],
+        handler: Callable[[ModelRequest[Any]], ModelResponse[Any]],
+    ) -> ModelResponse[Any]:
+        self._claim(request)
+        return handler(request)
+
+    async def awrap_model_call(
+        self,
+        request: ModelRequest[Any],
+        handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
+    ) -> ModelResponse[Any]:
+        self._claim(request)
+        return await handler(request)
+
+    def _claim(self, request: ModelRequest[Any]) -> None:
+        if self._recorder.fanout.exporters:
+            claim(self._recorder, request.tools)
+
+    def flush(self, timeout: float = 10.0) -> bool:
+        """Wait up to `timeout` seconds for the exporters; return whether they all finished."""
+        return self._recorder.fanout.flush(timeout)

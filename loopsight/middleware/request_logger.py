@@ -1,0 +1,87 @@
+"""The classic three-hook logger."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any
+
+from langchain.agents.middleware import AgentState, ModelRequest, ModelResponse
+from langchain_core.messages import AIMessage
+from langgraph.runtime import Runtime
+
+from loopsight import health
+from loopsight.exporters import Exporter
+from loopsight.middleware.observability import ObservabilityMiddleware
+
+
+class RequestLoggerMiddleware(ObservabilityMiddleware):
+    """Says what each of `before_model`, `wrap_model_call` and `after_model` sees.
+
+    With no exporters it prints its lines; override `log` to send them elsewhere, or a hook to
+    say more. Given exporters, it feeds them the same records as `ObservabilityMiddleware`, whose
+    other arguments it takes too.
+
+    It costs two graph steps a turn, because LangChain makes a node of each `before_model` and
+    `after_model`. They show in streams and checkpoints, and count towards `recursion_limit`.
+    """
+
+    def __init__(self, exporters: Iterable[Exporter] | None = None, **options: Any) -> None:
+        super().__init__(() if exporters is None else exporters, **options)
+        self._prints = exporters is None
+
+    def log(self, line: str) -> None:
+        """Print `line`, unless there are exporters."""
+        if self._prints:
+            try:
+                print(line)
+            except (OSError, ValueError) as error:  # A closed pipe is no reason to stop an agent.
+                health.fault(type(self).__name__, error)
+
+    def before_model(self, state: AgentState[Any], runtime: Runtime[Any]) -> dict[str, Any] | None:
+        self.log(f"Processing {len(state['messages'])} messages")
+        return None
+
+    def wrap_model_call(
+        self,
+        request: ModelRequest[Any],
+        handler: Callable[[ModelRequest[Any]], ModelResponse[Any]],
+    ) -> ModelResponse[Any]:
+        self._log_request(request)
+        return super().wrap_model_call(request, handler)
+
+    def after_model(self, state: AgentState[Any], runtime: Runtime[Any]) -> dict[str, Any] | None:
+        # Other middleware may have answered the calls already, so the reply need not be last.
+        replies = (m for m in reversed(state["messages"]) if isinstance(m, AIMessage))
+        if (reply := next(replies, None)) and reply.tool_calls:
+            self.log(f"Model requested {len(reply.tool_calls)} tool call(s)")
+        else:
+            self.log("Model provided final response")
+        return None
+
+    async def abefore_model(
+        self, state: AgentState[Any], runtime: Runtime[Any]
+    ) -> dict[str, Any] | None:
+        return self.before_model(state, runtime)
+
+    async def awrap_model_call(
+        self,
+        request: ModelRequest[Any],
+        handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
+    ) -> ModelResponse[Any]:
+        self._log_request(request)
+        return await super().awrap_model_call(request, handler)
+
+    async def aafter_model(
+        self, state: AgentState[Any], runtime: Runtime[Any]
+    ) -> dict[str, Any] | None:
+        return self.after_model(state, runtime)
+
+    def _log_request(self, request: ModelRequest[Any]) -> None:
+        self.log(f"Model: {_name_of(request.model)}")
+        self.log(f"Tools available: {len(request.tools)}")
+
+
+def _name_of(model: object) -> str:
+    """The model's name. Never its `repr`, which can hold a key."""
+    for attribute in ("model_name", "model", "model_id", "deployment_name"):
+        if isinstance(name := getattr(model, attribute, None), str) and name:
+            return name if name.isprintable() else ascii(name)
+    return type(model).__name__
