@@ -1,0 +1,6 @@
+"""`python -m loopsight`."""
+
+from loopsight.cli import main
+
+if __name__ == "__main__":
+    main(prog_name="loopsight")

@@ -1,0 +1,75 @@
+"""The `loopsight` command. Each subcommand is a module here that defines `command`."""
+
+from importlib import import_module
+from typing import Any
+
+import click
+
+from loopsight import __version__
+from loopsight.cli.common import reported_errors
+
+# The summaries live here so that `--help` imports none of the commands.
+_COMMANDS = {
+    "runs": "List recorded runs, newest first.",
+    "show": "Show a run's loop, step by step.",
+    "why": "Say why a tool was not called, and how to fix it.",
+    "check": "List all findings; exit 1 if one is an error.",
+    "replay": "Send a recorded request again, with changes.",
+    "diagram": "Draw a run as a sequence or a graph.",
+    "view": "Open the local web viewer.",
+    "export": "Write runs as JSON Lines.",
+    "prune": "Delete old runs from the store.",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = import_module(f"{__name__}.{cmd_name}").command
+        command.name = cmd_name
+        return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in _COMMANDS and not args[0].startswith("-") and not ctx.resilient_parsing:
+            from difflib import get_close_matches
+
+            near = get_close_matches(args[0], _COMMANDS, n=1)
+            hint = f"Did you mean {near[0]!r}?" if near else f"Use one of {', '.join(_COMMANDS)}."
+            ctx.fail(f"No such command {args[0]!r}. {hint}")
+        return super().resolve_command(ctx, args)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(_COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with reported_errors():
+            return super().invoke(ctx)
+
+
+@click.group(
+    "loopsight",
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog="""\b
+Examples:
+  loopsight show                 the latest run
+  loopsight why get_weather      why that run did not call the tool
+  loopsight runs --outcome error
+  loopsight check chat.json      a conversation saved without Loopsight
+
+\b
+To record runs, add one middleware to your agent:
+  from loopsight import ObservabilityMiddleware
+  create_agent(model, tools, middleware=[ObservabilityMiddleware()])
+""",
+)
+@click.version_option(__version__, message="loopsight %(version)s")
+def main() -> None:
+    """See what a LangChain agent does in its loop, and why a tool was not called."""

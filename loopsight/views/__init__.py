@@ -1,0 +1,1 @@
+"""Ways to look at a run: the terminal, diagrams and the web viewer."""
