@@ -1,0 +1,59 @@
+"""Live steps on stderr."""
+
+import sys
+from collections.abc import Hashable, Iterator
+from typing import TYPE_CHECKING
+
+from loopsight.exporters.base import Exporter
+from loopsight.records import Finding, ModelCall, Run, ToolCall
+from loopsight.views.terminal import live
+from loopsight.views.terminal.steps import Row
+
+if TYPE_CHECKING:
+    from loopsight.views.terminal.screen import Screen
+
+
+class ConsoleExporter(Exporter):
+    """Writes each step to stderr as it happens, and the findings as they are made.
+
+    Every line starts with the id of its run. With `capture_content=False` it writes no message,
+    argument, result or evidence.
+    """
+
+    def __init__(self, *, capture_content: bool = True) -> None:
+        if not isinstance(capture_content, bool):
+            raise TypeError(f"capture_content must be True or False, not {capture_content!r}")
+        self.capture_content = capture_content
+        self._screen: Screen | None = None
+
+    @property
+    def destination(self) -> Hashable:
+        return "console"
+
+    def on_run_start(self, run: Run) -> None:
+        self._write(run, live.run_started(run))
+
+    def on_model_start(self, run: Run, call: ModelCall) -> None:
+        self._write(run, live.model_started(call, self.capture_content))
+
+    def on_model_end(self, run: Run, call: ModelCall) -> None:
+        self._write(run, live.model_ended(call, self.capture_content))
+
+    def on_tool_end(self, run: Run, call: ToolCall) -> None:
+        self._write(run, live.tool_ended(call, self.capture_content))
+
+    def on_finding(self, run: Run, finding: Finding) -> None:
+        self._write(run, live.found(finding, self.capture_content))
+
+    def on_run_end(self, run: Run) -> None:
+        self._write(run, live.run_ended(run))
+
+    def _write(self, run: Run, rows: Iterator[Row]) -> None:
+        stream, screen = sys.stderr, self._screen  # Tests and notebooks replace stderr.
+        if stream is None:  # A program without a console has none.
+            return
+        if screen is None or screen.stream is not stream:
+            from loopsight.views.terminal.screen import Screen
+
+            screen = self._screen = Screen(stream)
+        screen.write(live.placed(run, rows))

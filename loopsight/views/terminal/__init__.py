@@ -1,0 +1,1 @@
+"""Runs as terminal output. Only `screen` imports Rich."""

@@ -1,0 +1,100 @@
+"""A finding, and the answer to "why"."""
+
+from collections.abc import Iterator
+
+from loopsight.records import Finding, Gate, GateState, Run, Severity, Status
+from loopsight.views.terminal.lines import (
+    BAD,
+    BLANK,
+    BOLD,
+    DIM,
+    GOOD,
+    WARN,
+    Line,
+    Part,
+    aside,
+    joined,
+    said,
+)
+from loopsight.views.terminal.steps import run_name
+from loopsight.views.text import printable
+
+STYLES = {Severity.ERROR: BAD, Severity.WARNING: WARN, Severity.INFO: ""}
+_GATES = {
+    GateState.PASSED: ("✓", GOOD),
+    GateState.FAILED: ("✗", f"{BOLD} {BAD}"),
+    GateState.NOT_REACHED: ("·", DIM),
+    GateState.UNKNOWN: ("?", WARN),
+}
+
+
+def statement(finding: Finding) -> tuple[Part, ...]:
+    """`cause: what happened.`"""
+    return (
+        Part(printable(finding.cause), f"{BOLD} {STYLES[finding.severity]}".strip()),
+        Part(f": {printable(finding.summary)}" if finding.summary else ""),
+        Part("" if finding.proven else " (a guess)", WARN),
+    )
+
+
+def details(finding: Finding) -> Iterator[tuple[str, str]]:
+    """The label and text of each line that follows the statement."""
+    if finding.evidence:
+        yield "evidence", finding.evidence.strip("\r\n")
+    if finding.fix:
+        yield "fix", finding.fix
+    for hint in finding.hints:
+        yield "guess", hint
+
+
+def finding_lines(finding: Finding) -> Iterator[Line]:
+    """A finding in a list of them, with its severity and its place."""
+    place = aside(printable(finding.tool or ""), finding.turn and f"model call {finding.turn}")
+    severity = Part(f"{finding.severity} ", STYLES[finding.severity] or DIM)
+    yield Line((), (severity, *statement(finding), place))
+    yield from _detail_lines(finding)
+
+
+def _detail_lines(finding: Finding) -> Iterator[Line]:
+    for label, words in details(finding):
+        yield Line((Part(f"  {label:<9} ", DIM),), (Part(words),))
+
+
+def why_lines(run: Run, tool: str, finding: Finding, width: int) -> Iterator[Line]:
+    """The headline, the five gates, the cause, the evidence and the fix."""
+    turns = len(run.model_calls)
+    turn = finding.turn and f"model call {finding.turn} of {turns}"
+    headline = (
+        Part(f"{printable(tool)} {_verdict(run, tool, finding)}", BOLD),
+        Part(f" ({joined(run_name(run), turn)})", DIM),
+    )
+    yield Line((), headline)
+    states = [finding.gates.get(gate, GateState.UNKNOWN) for gate in Gate]
+    gap = Part("   " if width >= 66 else "  " if width >= 62 else " ")
+    marks = [
+        Part(f"{_GATES[state][0]} {gate}", _GATES[state][1])
+        for gate, state in zip(Gate, states, strict=True)
+    ]
+    yield Line((Part("  "),), tuple(part for mark in marks for part in (gap, mark))[1:])
+    if GateState.UNKNOWN in states:
+        yield said("? unknown: the record does not show it", DIM, indent=2)
+    yield BLANK
+    yield Line((), statement(finding))
+    yield from _detail_lines(finding)
+
+
+def _verdict(run: Run, tool: str, finding: Finding) -> str:
+    calls = [call for call in run.tool_calls if call.name == tool]
+    if finding.tool_call is not None:
+        calls = [call for call in calls if call.index == finding.tool_call] or calls
+    failed = next((gate for gate in Gate if finding.gates.get(gate) is GateState.FAILED), None)
+    if failed is Gate.DELIVERED:
+        return "ran, but its result was not delivered"
+    if failed is not Gate.EXECUTED:
+        return "was called" if calls and failed is None else "was not called"
+    if any(call.status is Status.OK for call in calls):
+        return "ran, but not as intended"
+    if any(call.status is Status.ERROR for call in calls):
+        return "was called, but failed"
+    started = any(call.attempts for call in calls)
+    return "started, but did not finish" if started else "was requested, but did not run"

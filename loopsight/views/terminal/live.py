@@ -1,0 +1,112 @@
+"""The lines of a run as it happens. Each starts with the run's id, since runs interleave."""
+
+import shlex
+from collections.abc import Iterator
+from zlib import crc32
+
+from loopsight.records import Finding, ModelCall, Outcome, Run, Severity, ToolCall
+from loopsight.views import text
+from loopsight.views.terminal import findings, steps
+from loopsight.views.terminal.lines import (
+    ACCENT,
+    BOLD,
+    DIM,
+    Line,
+    Part,
+    aside,
+    joined,
+    preview,
+)
+from loopsight.views.terminal.steps import Row
+
+# Red, green and yellow say how things went, so they never stand for a run.
+_RUN_STYLES = ("blue", "magenta", "cyan", "bright_blue", "bright_magenta", "bright_cyan")
+_FINDING_MARKS = {Severity.ERROR: "✗", Severity.WARNING: "!", Severity.INFO: " "}
+
+
+def placed(run: Run, rows: Iterator[Row]) -> list[Line]:
+    """Put the run's id in front of `rows`, and indent a sub-agent's."""
+    style = _RUN_STYLES[crc32(run.id.encode(errors="replace")) % len(_RUN_STYLES)]
+    margin = Part(text.short_id(run.id) + ("     " if run.parent_id else " "), style)
+    return [row.line(margin) for row in rows]
+
+
+def run_started(run: Run) -> Iterator[Row]:
+    facts = joined(
+        run.parent_id and f"sub-agent of {text.short_id(run.parent_id)}",
+        run.resumes and f"continues {text.short_id(run.resumes)}",
+        run.thread_id and f"thread {text.printable(run.thread_id)}",
+    )
+    name = Part(text.printable(run.agent or "agent"), BOLD)
+    yield Row(" ", "resumed" if run.resumed else "started", (name, aside(facts)), BOLD)
+
+
+def model_started(call: ModelCall, content: bool) -> Iterator[Row]:
+    if call.turn is None:
+        return
+    if content and call.turn == 1 and not call.earlier_attempts and call.messages:
+        last = call.messages[-1]  # Reading a message converts it, so the rest stay unread.
+        if last.role == "user":
+            yield Row(" ", "user", (preview(last.text),))
+    hidden = len(set(call.tools_registered or ()).difference(call.tools_offered))
+    facts = joined(
+        text.printable(call.model or ""),
+        text.plural(call.message_count, "message"),
+        call.messages_edited and f"{call.messages_edited:,} edited",
+        call.messages_dropped and f"{call.messages_dropped:,} dropped",
+        text.plural(len(call.tools_offered), "tool") + (f" ({hidden} not offered)" * bool(hidden)),
+        call.earlier_attempts and f"attempt {call.attempts}",
+    )
+    yield Row(" ", f"model {call.turn}", (Part(facts, DIM),))
+
+
+def model_ended(call: ModelCall, content: bool) -> Iterator[Row]:
+    if call.turn is None:
+        yield steps.side_row(call, content)
+        return
+    rows = list(steps.reply_rows(call, content))
+    rows += [
+        Row("→", "calls", (preview(steps.request_text(request, content)),), ACCENT)
+        for request in (call.reply.calls if call.reply else ())
+    ]
+    if rows:
+        usage = call.usage and text.plural(call.usage.total_tokens, "token")
+        rows[-1] = rows[-1]._replace(
+            body=(*rows[-1].body, aside(text.duration(call.duration), usage))
+        )
+    yield from rows
+
+
+def tool_ended(call: ToolCall, content: bool) -> Iterator[Row]:
+    yield steps.result_row(call, content, named=True)
+
+
+def found(finding: Finding, content: bool) -> Iterator[Row]:
+    body = (*findings.statement(finding), aside(text.printable(finding.tool or "")))
+    style = findings.STYLES[finding.severity] or DIM
+    yield Row(_FINDING_MARKS[finding.severity], finding.severity, body, style)
+    if finding.severity is not Severity.INFO:  # It may come with every run, so it stays short.
+        for label, words in findings.details(finding):
+            if content or label != "evidence":
+                yield Row(" ", label, (Part(words),))
+
+
+def run_ended(run: Run) -> Iterator[Row]:
+    facts = joined(
+        run.outcome is Outcome.LIMIT and f"reached {steps.limit_name(run)}",
+        run.outcome is Outcome.ERROR and run.error and run.error.type,
+        text.duration(run.duration),
+        steps.totals(run),
+    )
+    outcome = Part(run.outcome, f"{BOLD} {steps.outcome_style(run.outcome)}")
+    yield Row(" ", "ended", (outcome, aside(facts)), BOLD)
+    faults = [f for f in run.findings if f.severity is not Severity.INFO]
+    # A model may have made the name up, so only a plain one goes into a command to paste.
+    tool = next((f.tool for f in faults if f.tool and _is_plain(f.tool)), None)
+    if faults or not run.parent_id:
+        command = f"why {tool}" if tool else "show"
+        yield Row(" ", "more", (Part(f"loopsight {command} {text.short_id(run.id)}", DIM),))
+
+
+def _is_plain(word: str) -> bool:
+    return shlex.quote(word) == word and not word.startswith("-")

@@ -1,0 +1,220 @@
+"""A whole run, step by step."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+
+from loopsight.records import Decision, ModelCall, Outcome, Run, RunKind, Status, ToolCall
+from loopsight.views import text
+from loopsight.views.terminal import steps
+from loopsight.views.terminal.findings import finding_lines
+from loopsight.views.terminal.lines import (
+    ACCENT,
+    BAD,
+    BLANK,
+    BOLD,
+    DIM,
+    WARN,
+    Line,
+    Part,
+    aside,
+    joined,
+    preview,
+    said,
+)
+from loopsight.views.terminal.messages import message_rows, setup_rows
+from loopsight.views.terminal.steps import Row
+
+_TURNS_AT_EACH_END = 15
+_MARGIN = Part("  ")
+
+
+class Loop:
+    """The lines of `loopsight show`. `children` are the runs that `run` started."""
+
+    def __init__(self, run: Run, children: Sequence[Run] = (), *, uncut: bool = False) -> None:
+        self._run, self._uncut, self._content = run, uncut, run.has_content
+        self._digits = len(str(max((call.message_count for call in run.model_calls), default=0)))
+        self._tools: defaultdict[int | None, list[ToolCall]] = defaultdict(list)
+        for call in run.tool_calls:
+            self._tools[call.turn].append(call)
+        self._inside: defaultdict[int | None, list[Row]] = defaultdict(list)
+        """What happened inside each tool call; under `None`, sub-agents that no tool started."""
+        self._leading: defaultdict[int, list[Row]] = defaultdict(list)
+        """The side calls that came after each turn's request, and under 0 before the first."""
+        turn = 0
+        for request in run.requests:
+            turn = request.turn or turn
+            if request.turn is None:
+                row = steps.side_row(request, self._content)
+                if request.inside_tool is None:
+                    self._leading[turn].append(row)
+                else:
+                    self._inside[request.inside_tool].append(row)
+        for child in children:
+            self._inside[child.parent_tool_call].append(_child_row(child))
+
+    def lines(self) -> Iterator[Line]:
+        """All turns, each with what is new in its request."""
+        run = self._run
+        yield from self._heading()
+        if carried := self._tools[None]:
+            yield BLANK
+            yield said("Requested before this run", BOLD)
+            yield from self._rows(row for call in carried for row in self._tool_rows(call))
+        kept = self._kept_turns()
+        skipped = 0
+        for turn, call in enumerate(run.model_calls, 1):
+            if turn not in kept:
+                skipped += 1
+                continue
+            if skipped:
+                yield BLANK
+                yield said(f"… {text.plural(skipped, 'more model call')} (--full shows them)", DIM)
+                skipped = 0
+            yield from self._turn(call, run.model_calls[turn - 2] if turn > 1 else None)
+        if rest := self._leading[len(run.model_calls)] + self._inside[None]:
+            yield BLANK
+            yield said("Beside the loop", BOLD)
+            yield from self._rows(iter(rest))
+        yield from self._ending()
+
+    def turn_lines(self, turn: int) -> Iterator[Line]:
+        """One turn, with the whole of its request."""
+        yield from self._heading()
+        yield from self._turn(self._run.model_calls[turn - 1], None)
+
+    def _kept_turns(self) -> set[int | None]:
+        run, count = self._run, len(self._run.model_calls)
+        ends = count if self._uncut or count <= 2 * _TURNS_AT_EACH_END + 2 else _TURNS_AT_EACH_END
+        return {
+            *range(1, ends + 1),
+            *range(count - ends + 1, count + 1),
+            *(finding.turn for finding in run.findings),
+        }
+
+    def _heading(self) -> Iterator[Line]:
+        run = self._run
+        name = steps.run_name(run)
+        title = [Part(name[0].upper() + name[1:], BOLD)]
+        if run.agent:
+            title.append(Part(f"  {text.printable(run.agent)}"))
+        if run.kind is not RunKind.CONVERSATION:
+            title.append(Part(f"  {run.outcome}", steps.outcome_style(run.outcome)))
+        yield Line((), tuple(title))
+        started = run.started_at and f"{datetime.fromtimestamp(run.started_at):%Y-%m-%d %H:%M:%S}"
+        context = joined(
+            started,
+            run.thread_id and f"thread {run.thread_id}",
+            run.parent_id and f"sub-agent of {text.short_id(run.parent_id)}",
+            f"continues {text.short_id(run.resumes)}" if run.resumes else run.resumed and "resumed",
+            *(f"{key}={value}" for key, value in run.attributes.items()),
+            not run.has_content and "recorded without content",
+        )
+        if context:
+            yield said(text.printable(context), DIM)
+        yield said(joined(text.duration(run.duration), steps.totals(run)), DIM)
+
+    def _turn(self, call: ModelCall, before: ModelCall | None) -> Iterator[Line]:
+        assert call.turn is not None
+        facts = joined(
+            call.model,
+            text.plural(call.message_count, "message"),
+            call.messages_edited and f"{call.messages_edited:,} edited",
+            call.messages_dropped and f"{call.messages_dropped:,} dropped",
+            self._run.kind is RunKind.WORKFLOW and call.node and f"node {call.node}",
+            steps.spent(call),
+        )
+        yield BLANK
+        yield Line((Part(f"Model call {call.turn}  ", BOLD),), (Part(text.printable(facts), DIM),))
+        yield from self._rows(iter(self._leading[call.turn - 1]))
+        yield from self._rows(setup_rows(self._run, call, before))
+        for row, number in message_rows(self._run, call, before, self._uncut):
+            yield self._line(row, number)
+        yield from self._rows(self._attempt_rows(call))
+        yield from self._rows(steps.reply_rows(call, self._content, self._uncut))
+        for tool_call in self._tools[call.turn]:
+            yield from self._rows(self._tool_rows(tool_call))
+
+    def _attempt_rows(self, call: ModelCall) -> Iterator[Row]:
+        for number, attempt in enumerate(call.earlier_attempts, 1):
+            if attempt.error:
+                fate = steps.failure(attempt.error, self._content)
+            elif attempt.reply and self._content:
+                fate = f"replaced: {steps.message_text(attempt.reply, self._uncut)}"
+            else:
+                fate = "replaced"
+            notes = aside(text.printable(attempt.model or ""), steps.spent(attempt))
+            style = BAD if attempt.decision is Decision.ERROR else WARN
+            yield Row("✗", f"attempt {number}", (preview(fate), notes), style)
+
+    def _tool_rows(self, call: ToolCall) -> Iterator[Row]:
+        request = preview(steps.request_text(call, self._content, self._uncut))
+        yield Row("→", "calls", (request, aside(call.arguments_cut and "cut off")), ACCENT)
+        if call.edited_arguments is not None:
+            edited = text.signature(call.name, call.edited_arguments, None)
+            yield Row("~", "runs as", (preview(edited),), WARN)
+        yield from self._inside[call.index]
+        yield steps.result_row(call, self._content, self._delivery(call))
+        if call.alteration:
+            notes = aside(call.altered_by and f"by {text.printable(call.altered_by)}")
+            unseen = "before the model saw it"
+            seen = preview(f"to: {call.seen_as}") if call.seen_as else Part(unseen)
+            yield Row("!", call.alteration, (seen, notes), WARN)
+
+    def _delivery(self, call: ToolCall) -> str:
+        if call.status is Status.PENDING or (call.result_chars is None and call.error):
+            return ""
+        if call.delivered is None:
+            return "delivery unknown"
+        if call.delivered:
+            return "delivered"
+        if call.direct:
+            return "leaves the loop"
+        waits = self._run.outcome in (Outcome.UNFINISHED, Outcome.INTERRUPTED)
+        return "not delivered yet" if waits and not call.alteration else "not delivered"
+
+    def _ending(self) -> Iterator[Line]:
+        if ending := _ending(self._run):
+            yield BLANK
+            yield said(ending, steps.outcome_style(self._run.outcome))
+        for finding in self._run.findings:
+            yield BLANK
+            yield from finding_lines(finding)
+
+    def _rows(self, rows: Iterator[Row]) -> Iterator[Line]:
+        return (self._line(row, None) for row in rows)
+
+    def _line(self, row: Row, number: int | None) -> Line:
+        return row.line(_MARGIN, number=f"{number or '':>{self._digits}} ")
+
+
+def _child_row(child: Run) -> Row:
+    causes = joined(*dict.fromkeys(finding.cause for finding in child.findings))
+    body = (
+        Part(text.printable(f"{child.agent or 'agent'}, {steps.run_name(child)}, ")),
+        Part(child.outcome, steps.outcome_style(child.outcome)),
+        Part(text.printable(f", {causes}") if causes else "", WARN),
+        aside(steps.totals(child)),
+    )
+    return Row("↳", "sub-agent", body, ACCENT)
+
+
+def _ending(run: Run) -> str:
+    place = f" in {run.ended_by}" if run.ended_by else ""
+    match run.outcome:
+        case _ if run.kind is RunKind.CONVERSATION:
+            ending = ""
+        case Outcome.UNFINISHED:
+            ending = "Unfinished: it is still running, or its process died."
+        case Outcome.INTERRUPTED:
+            ending = f"Interrupted{place}."
+        case Outcome.CANCELLED:
+            ending = "Cancelled."
+        case Outcome.LIMIT:
+            ending = f"Stopped by {steps.limit_name(run)}{place}."
+        case Outcome.ERROR:
+            ending = f"Failed{place}" + (f": {steps.failure(run.error)}" if run.error else ".")
+        case _:
+            ending = f"Ended early{place}." if place else ""
+    return text.clip(ending, 500)

@@ -1,0 +1,182 @@
+"""The rows of a loop, which `show` and the live console share."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from loopsight.records import (
+    Decision,
+    Failure,
+    Message,
+    ModelCall,
+    Outcome,
+    Reason,
+    Request,
+    Run,
+    RunKind,
+    Status,
+    ToolCall,
+    ToolKind,
+    finish,
+)
+from loopsight.views import text
+from loopsight.views.terminal.lines import (
+    ACCENT,
+    BAD,
+    DIM,
+    GOOD,
+    WARN,
+    Line,
+    Part,
+    aside,
+    joined,
+    preview,
+)
+
+LABEL_WIDTH = 10
+_WIDEST = 400
+"""No terminal shows more of a call's arguments on one line."""
+_OUTCOME_STYLES = {Outcome.COMPLETED: GOOD, Outcome.ERROR: BAD, Outcome.LIMIT: BAD}
+_LIMITS = {"recursion": "recursion", "model_calls": "model-call", "tool_calls": "tool-call"}
+_REASONS = {
+    Reason.RETURNED_ERROR: "returned an error",
+    Reason.INVALID_ARGUMENTS: "invalid arguments",
+    Reason.UNKNOWN_TOOL: "no such tool",
+    Reason.REJECTED: "rejected by the reviewer",
+    Reason.LIMIT: "over the limit",
+    Reason.ANSWERED: "answered without running",
+    Reason.REMOVED: "removed",
+}
+
+
+class Row(NamedTuple):
+    """A mark and a label in columns of their own, and what they stand for."""
+
+    mark: str
+    label: str
+    body: tuple[Part, ...]
+    style: str = DIM
+
+    def line(self, *margin: Part, number: str = "") -> Line:
+        head = Part(f"{self.mark} {number}{self.label:<{LABEL_WIDTH - 1}} ", self.style)
+        return Line((*margin, head), self.body)
+
+
+def outcome_style(outcome: Outcome) -> str:
+    return _OUTCOME_STYLES.get(outcome, WARN)
+
+
+def limit_name(run: Run) -> str:
+    return f"the {_LIMITS[run.limit]} limit" if run.limit in _LIMITS else "a limit"
+
+
+def totals(run: Run) -> str:
+    """`2 model calls, 1 tool call, 365 tokens, $0.0004`."""
+    usage = run.usage
+    return joined(
+        text.plural(len(run.model_calls), "model call"),
+        text.plural(len(run.tool_calls), "tool call"),
+        run.side_calls and text.plural(len(run.side_calls), "side call"),
+        usage and text.plural(usage.total_tokens, "token"),
+        text.cost(run.cost),
+    )
+
+
+def spent(call: ModelCall) -> str:
+    """The time, tokens and money that a request took."""
+    return joined(
+        text.duration(call.duration),
+        text.tokens(call.usage),
+        text.cost(call.cost),
+        call.cached and "from the cache",
+    )
+
+
+def failure(error: Failure, content: bool = True) -> str:
+    return f"{error.type}: {error.message}" if error.message and content else error.type
+
+
+def request_text(request: Request | ToolCall, content: bool, uncut: bool = False) -> str:
+    if not content:
+        return text.printable(request.name)
+    if isinstance(request, Request) and request.raw and not request.arguments:
+        return f"{text.printable(request.name)}({request.raw})"
+    return text.signature(request.name, request.arguments, None if uncut else _WIDEST)
+
+
+def message_text(message: Message, uncut: bool = False) -> str:
+    calls = [request_text(call, True, uncut) for call in (*message.calls, *message.invalid_calls)]
+    words = message.text or message.refusal
+    if message.role == "tool" and message.name:
+        words = f"{message.name}: {words}"
+    # On one line the calls come first, since a long text would push them out of sight.
+    return "\n".join(filter(None, [words, *calls] if uncut else [*calls, words])) or "(empty)"
+
+
+def reply_rows(call: ModelCall, content: bool, uncut: bool = False) -> Iterator[Row]:
+    """What the model did with its turn, but for the calls that it requested."""
+    reply = call.reply
+    if call.error:
+        yield Row("✗", "error", (preview(failure(call.error, content)),), BAD)
+    elif reply is None:
+        state = "no reply yet" if call.ended_at is None else "cancelled"
+        yield Row("·", "reply", (Part(state),), WARN)
+    if reply is None:
+        return
+    if content and reply.reasoning:
+        yield Row(" ", "thinks", (preview(reply.reasoning, DIM),))
+    words = (reply.text or reply.refusal).strip() if content else ""
+    if call.decision is Decision.FINAL:
+        body = preview(words) if words else Part("(empty)" if content else "(not recorded)", DIM)
+        yield Row("→", "refuses" if reply.refusal else "answers", (body,), ACCENT)
+    elif words:
+        yield Row(" ", "says", (preview(words),))
+    for request in reply.invalid_calls:
+        yield Row("✗", "malformed", (preview(request_text(request, content, uncut)),), BAD)
+    if (call.finish_reason or "").lower() in finish.CUT_OFF | finish.REFUSED | finish.MALFORMED:
+        yield Row("!", "stopped", (Part(f"finish reason {call.finish_reason}"),), WARN)
+
+
+def side_row(call: ModelCall, content: bool) -> Row:
+    """A request that is no turn of the loop."""
+    purpose = "inside a tool" if call.purpose == "tool" else call.purpose
+    notes = aside(text.printable(joined(purpose, call.model)), spent(call))
+    if call.error:
+        return Row("✗", "side call", (preview(failure(call.error, content)), notes), BAD)
+    if call.reply and content:
+        return Row(" ", "side call", (preview(message_text(call.reply)), notes))
+    return Row(" ", "side call", (Part(notes.text.strip(), DIM),))
+
+
+def result_row(call: ToolCall, content: bool, *facts: object, named: bool = False) -> Row:
+    """What became of a tool call."""
+    result = failure(call.error, content) if call.error else (call.result or "") if content else ""
+    if not result and call.result_chars is not None:
+        result = text.plural(call.result_chars, "character") if call.result_chars else "(empty)"
+    notes = aside(
+        call.reason and _REASONS.get(call.reason),
+        call.blocked_by and call.blocked_by != "tools" and f"in {call.blocked_by}",
+        call.kind is ToolKind.PROVIDER and "run by the provider",
+        call.kind is ToolKind.STRUCTURED_OUTPUT and "structured output",
+        call.attempts > 1 and f"{call.attempts} attempts",
+        call.attempts and call.kind is ToolKind.FUNCTION and text.duration(call.duration),
+        *facts,
+    )
+    if call.status is Status.PENDING:
+        result = "started, and has not finished" if call.attempts else "not run"
+    if named:
+        result = f"{call.name}: {result}" if result else call.name
+    body = (preview(result), notes) if result else (Part(notes.text.strip(), DIM),)
+    match call.status:
+        case Status.OK:
+            return Row("✓", "result", body, GOOD)
+        case Status.ERROR:
+            return Row("✗", "failed", body, BAD)
+        case Status.BLOCKED:
+            return Row("✗", "blocked", body, WARN)
+    return Row("·", "pending", body, WARN)
+
+
+def run_name(run: Run) -> str:
+    """`run 7f3a1c2e`, or a saved conversation's own name."""
+    noun = "conversation" if run.kind is RunKind.CONVERSATION else "run"
+    return f"{noun} {text.short_id(run.id)}"
