@@ -1,0 +1,103 @@
+"""A run's diagram, in each of its formats."""
+
+import os
+from pathlib import Path
+from typing import Literal, get_args
+
+from loopsight.records import Run
+from loopsight.views.diagrams import excalidraw, flow, flow_svg, mermaid, sequence, sequence_svg
+from loopsight.views.diagrams.canvas import Canvas
+from loopsight.views.diagrams.png import rasterise
+
+Kind = Literal["sequence", "graph"]
+Format = Literal["mermaid", "svg", "png", "excalidraw"]
+
+SUFFIXES: dict[str, Format] = {
+    ".mmd": "mermaid",
+    ".mermaid": "mermaid",
+    ".md": "mermaid",
+    ".svg": "svg",
+    ".png": "png",
+    ".excalidraw": "excalidraw",
+}
+
+
+def diagram(run: Run, kind: Kind = "sequence") -> "Diagram":
+    """Draw `run`: its messages in order (`sequence`), or its way through the nodes (`graph`)."""
+    return Diagram(run, kind)
+
+
+class Diagram:
+    """A picture of a run. A notebook shows it inline."""
+
+    def __init__(self, run: Run, kind: Kind = "sequence") -> None:
+        if not isinstance(run, Run):
+            raise TypeError(
+                f"diagram() takes a Run, not {type(run).__name__}. "
+                "Get one from loopsight.load(), loopsight.diagnose() or a MemoryExporter."
+            )
+        if kind not in get_args(Kind):
+            raise ValueError(f"kind must be 'sequence' or 'graph', not {kind!r}")
+        self._run = run
+        self._kind = kind
+
+    def mermaid(self) -> str:
+        """Mermaid source, within Mermaid's default limits."""
+        if self._kind == "graph":
+            return mermaid.flowchart(flow.build(self._run))
+        return mermaid.sequence_diagram(sequence.build(self._run))
+
+    def svg(self) -> str:
+        """One SVG element on its own background, with no styles, scripts, ids or links."""
+        return self._draw().svg()
+
+    def png(self) -> bytes:
+        """A PNG file's bytes. It needs the `png` extra, and warns of text that no font has."""
+        return rasterise(self._draw())
+
+    def excalidraw(self) -> str:
+        """The JSON of an editable Excalidraw file. Only the graph has one."""
+        if self._kind != "graph":
+            raise ValueError("Only the graph has an Excalidraw form: diagram(run, 'graph').")
+        return excalidraw.document(flow.build(self._run))
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write it in the format that the suffix names, and return the path.
+
+        `.mmd` is Mermaid, and `.md` the same in a code fence; also `.svg`, `.png`, `.excalidraw`.
+        """
+        path = Path(path)
+        path.write_bytes(encode(self, format_of(path), path))
+        return path
+
+    def _draw(self) -> Canvas:
+        if self._kind == "graph":
+            return flow_svg.draw(flow.build(self._run))
+        return sequence_svg.draw(sequence.build(self._run))
+
+    def _repr_svg_(self) -> str:
+        return self.svg()
+
+    def __repr__(self) -> str:
+        return f"Diagram(run={self._run.id!r}, kind={self._kind!r})"
+
+
+def format_of(path: Path) -> Format:
+    """The format that a file's suffix names."""
+    if found := SUFFIXES.get(path.suffix.lower()):
+        return found
+    raise ValueError(
+        f"Cannot tell the format of {path.name!r}. End the name in one of {', '.join(SUFFIXES)}."
+    )
+
+
+def encode(picture: Diagram, form: Format, path: Path | None = None) -> bytes:
+    """The content of a file in the format `form`."""
+    if form == "png":
+        return picture.png()
+    text = {"mermaid": picture.mermaid, "svg": picture.svg, "excalidraw": picture.excalidraw}[
+        form
+    ]()
+    if form == "mermaid" and path and path.suffix.lower() == ".md":
+        text = f"```mermaid\n{text}```\n"
+    return text.encode("utf-8")

@@ -1,0 +1,149 @@
+"""Write the graph as an Excalidraw scene, in which arrows and labels follow what is moved."""
+
+import json
+from itertools import count
+from typing import Any
+
+from loopsight.views.diagrams.canvas import FONT_SIZE, LINE, PALETTE, measure
+from loopsight.views.diagrams.flow import Flow, Node, Shape
+from loopsight.views.diagrams.labels import Line, Lines, Tone
+from loopsight.views.diagrams.layout import Cell, Track, arrange
+
+_SCALE = 4 / 3
+"""Excalidraw's smallest preset for text is 16 pixels."""
+_CASCADIA = 3
+
+Element = dict[str, Any]
+
+
+def document(flow: Flow) -> str:
+    layout = arrange(flow)
+    scene = _Scene()
+    scene.text((Line(flow.title),), layout.width / 2, -2 * LINE)
+    shapes = {node.name: scene.node(node, layout.cells[node.name]) for node in flow.nodes}
+    for track in layout.tracks:
+        scene.arrow(track, shapes[track.link.source], shapes[track.link.target])
+    if flow.notes:
+        scene.text(flow.notes, layout.width / 2, layout.height + (len(flow.notes) / 2 + 2) * LINE)
+    content = {
+        "type": "excalidraw",
+        "version": 2,
+        "source": "loopsight",
+        "elements": scene.elements,
+        "appState": {"viewBackgroundColor": "#ffffff"},
+        "files": {},
+    }
+    return json.dumps(content, indent=2, ensure_ascii=False) + "\n"
+
+
+class _Scene:
+    def __init__(self) -> None:
+        self.elements: list[Element] = []
+        self._serial = count(1)
+
+    def add(
+        self, kind: str, x: float, y: float, width: float, height: float, **more: Any
+    ) -> Element:
+        serial = next(self._serial)
+        element = {
+            "id": f"{kind}-{serial}",
+            "type": kind,
+            "x": _scaled(x),
+            "y": _scaled(y),
+            "width": _scaled(width),
+            "height": _scaled(height),
+            "angle": 0,
+            "strokeColor": PALETTE[Tone.PLAIN].ink,
+            "backgroundColor": "transparent",
+            "fillStyle": "solid",
+            "strokeWidth": 2,
+            "strokeStyle": "solid",
+            "roughness": 0,
+            "opacity": 100,
+            "groupIds": [],
+            "frameId": None,
+            "roundness": None,
+            "seed": serial,
+            "version": 1,
+            "versionNonce": serial,
+            "isDeleted": False,
+            "boundElements": [],
+            "updated": 1,
+            "link": None,
+            "locked": False,
+            **more,
+        }
+        self.elements.append(element)
+        return element
+
+    def text(self, lines: Lines, x: float, y: float, container: Element | None = None) -> None:
+        """Centre `lines` on a point."""
+        words = "\n".join(line.text for line in lines)
+        width, height = measure(lines), len(lines) * LINE
+        element = self.add(
+            "text",
+            x - width / 2,
+            y - height / 2,
+            width,
+            height,
+            strokeColor=PALETTE[lines[0].tone].ink,
+            text=words,
+            originalText=words,
+            fontSize=_scaled(FONT_SIZE),
+            fontFamily=_CASCADIA,
+            lineHeight=LINE / FONT_SIZE,
+            textAlign="center",
+            verticalAlign="middle",
+            autoResize=True,
+            containerId=container and container["id"],
+        )
+        if container:
+            container["boundElements"].append({"id": element["id"], "type": "text"})
+
+    def node(self, node: Node, cell: Cell) -> Element:
+        shape = self.add(
+            node.shape.value,
+            cell.x - cell.width / 2,
+            cell.y - cell.height / 2,
+            cell.width,
+            cell.height,
+            strokeColor=PALETTE[node.alert or node.tone].stroke,
+            backgroundColor=PALETTE[node.tone].fill if node.visited else "transparent",
+            strokeStyle="solid" if node.visited else "dashed",
+            roundness={"type": 3, "value": 8} if node.shape is Shape.BOX else None,
+        )
+        self.text(node.lines, cell.x, cell.y, shape)
+        return shape
+
+    def arrow(self, track: Track, source: Element, target: Element) -> None:
+        # Excalidraw puts a label on the middle point, which is the label's place in the layout.
+        points, label = track.points, track.label
+        if source is target:
+            points = [points[0], (label.x, label.y - LINE * 1.5), (label.x, label.y)]
+            points += [(label.x, label.y + LINE * 1.5), track.points[-1]]
+        else:
+            points = [points[0], *points[2:-2], points[-1]]
+        xs, ys = zip(*points, strict=True)
+        arrow = self.add(
+            "arrow",
+            *points[0],
+            max(xs) - min(xs),
+            max(ys) - min(ys),
+            strokeColor=PALETTE[Tone.PLAIN if track.link.times else Tone.QUIET].stroke,
+            strokeStyle="solid" if track.link.times else "dashed",
+            roundness={"type": 2},
+            points=[[_scaled(x - xs[0]), _scaled(y - ys[0])] for x, y in points],
+            lastCommittedPoint=None,
+            startBinding={"elementId": source["id"], "focus": 0, "gap": 1},
+            endBinding={"elementId": target["id"], "focus": 0, "gap": 1},
+            startArrowhead=None,
+            endArrowhead="arrow",
+            elbowed=False,
+        )
+        for shape in [source] if source is target else [source, target]:
+            shape["boundElements"].append({"id": arrow["id"], "type": "arrow"})
+        self.text(track.link.lines, label.x, label.y, arrow)
+
+
+def _scaled(length: float) -> float:
+    return round(length * _SCALE, 1)

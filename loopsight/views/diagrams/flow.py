@@ -1,0 +1,191 @@
+"""What the graph diagram shows: nodes, and the edges between them."""
+
+from collections import defaultdict
+from enum import Enum
+from typing import NamedTuple
+
+from loopsight.records import Decision, Finding, Gate, ModelCall, Run, RunKind, ToolCall
+from loopsight.records.graph import END, START
+from loopsight.views import text
+from loopsight.views.diagrams import labels
+from loopsight.views.diagrams.labels import Line, Lines, Tone, joined, tally, wrap
+from loopsight.views.diagrams.rounds import reached_tool
+from loopsight.views.diagrams.route import MODEL, RESUME, TOOLS, Route, trace
+
+_TERMINALS = {START: "START", RESUME: "RESUME", END: "END"}
+_WIDTH = 40
+_MOST_LINES = 5
+
+
+class Shape(Enum):
+    ELLIPSE = "ellipse"
+    BOX = "rectangle"
+
+
+class Node(NamedTuple):
+    name: str
+    heading: Lines
+    details: Lines
+    shape: Shape
+    tone: Tone
+    alert: Tone | None
+    """The worst of its findings."""
+    visited: bool
+
+    @property
+    def lines(self) -> Lines:
+        return self.heading + self.details
+
+
+class Link(NamedTuple):
+    source: str
+    target: str
+    times: int
+    lines: Lines
+
+
+class Flow(NamedTuple):
+    title: str
+    nodes: list[Node]
+    links: list[Link]
+    notes: Lines
+    """What belongs to no node."""
+
+
+def build(run: Run) -> Flow:
+    return _Builder(run, trace(run)).flow()
+
+
+class _Builder:
+    def __init__(self, run: Run, route: Route) -> None:
+        self.run, self.route = run, route
+        self.is_workflow = run.kind is RunKind.WORKFLOW and bool(run.steps or run.graph)
+        self.asked: defaultdict[str, list[ModelCall]] = defaultdict(list)
+        for call in run.model_calls:
+            self.asked[self._asker(call)].append(call)
+        self.tool_nodes = set(run.graph.tool_nodes if run.graph else ())
+        if not self.is_workflow:
+            self.tool_nodes.add(TOOLS)
+        self.runner = {c.index: self._runner(c) for c in run.tool_calls if reached_tool(c)}
+        self.tool_nodes |= {node for node in self.runner.values() if node} - set(self.asked)
+        self.alerts: defaultdict[str | None, list[Line]] = defaultdict(list)
+        for finding in sorted(run.findings, key=lambda found: found.severity != "error"):
+            words = f"{finding.severity}: {finding.cause}"
+            self.alerts[self._origin(finding)].append(Line(words, labels.tone_of(finding)))
+
+    def flow(self) -> Flow:
+        run, route = self.run, self.route
+        pairs = list(dict.fromkeys([*route.taken, *((e.source, e.target) for e in route.edges)]))
+        ends = [name for pair in pairs for name in pair]
+        declared = run.graph.nodes if run.graph else ()
+        names = list(dict.fromkeys([START, *ends, *route.last, *declared, END]))
+        if stop := labels.stop(run):
+            if run.ended_by in names:
+                self.alerts[run.ended_by].insert(0, stop)
+            elif route.last and route.last[0] not in _TERMINALS:
+                after = " after this" if run.steps and run.steps[-1].ended_at else ""
+                self.alerts[route.last[0]].insert(0, Line(stop.text + after, stop.tone))
+            else:
+                self.alerts[None].insert(0, stop)
+        visited = {name for pair in route.taken for name in pair} | set(route.last)
+        nodes = [self._node(name, name in visited) for name in names]
+        links = [self._link(*pair) for pair in pairs]
+        loose = [line for name in self.alerts if name not in names for line in self.alerts[name]]
+        return Flow(labels.title(run), nodes, links, _listed(loose))
+
+    def _asker(self, call: ModelCall) -> str:
+        return call.node if call.node and self.run.steps else MODEL
+
+    def _runner(self, call: ToolCall) -> str | None:
+        """The node in which a tool ran. A hand-built graph's is known by the time."""
+        if not self.is_workflow:
+            return TOOLS
+        at = call.started_at or 0
+        during = [
+            step.node
+            for step in self.run.steps
+            if step.started_at and step.started_at <= at <= (step.ended_at or at)
+        ]
+        return max(reversed(during), key=lambda node: node in self.tool_nodes, default=None)
+
+    def _origin(self, finding: Finding) -> str | None:
+        run, turn = self.run, finding.turn
+        if finding.tool_call is not None and finding.tool_call < len(run.tool_calls):
+            call = run.tool_calls[finding.tool_call]
+            altered_by = call.altered_by if finding.gate is Gate.DELIVERED else None
+            if node := altered_by or call.blocked_by or self.runner.get(call.index):
+                return node
+            turn = turn or call.turn
+        if turn and turn <= len(run.model_calls):
+            return self._asker(run.model_calls[turn - 1])
+        return None
+
+    def _node(self, name: str, visited: bool) -> Node:
+        ink = Tone.PLAIN if visited else Tone.QUIET
+        if name in _TERMINALS:
+            heading = (Line(_TERMINALS[name], ink),)
+            return Node(name, heading, (), Shape.ELLIPSE, ink, None, visited)
+        tone, facts = ink, []
+        if calls := self.asked.get(name):
+            retries = sum(len(call.earlier_attempts) for call in calls)
+            extra = retries and text.plural(retries, "extra attempt")
+            tone, facts = Tone.MODEL, [joined(text.plural(len(calls), "model call"), extra)]
+        elif name in self.tool_nodes and visited:
+            tone = Tone.TOOL
+        facts += tally(c.name for c in self.run.tool_calls if self.runner.get(c.index) == name)
+        if not facts and self.route.visits[name] > 1:
+            facts = [text.plural(self.route.visits[name], "visit")]
+        alerts = self.alerts[name]
+        tones = {line.tone for line in alerts}
+        alert = next((each for each in (Tone.ERROR, Tone.WARNING) if each in tones), None)
+        details = _listed([Line(fact, Tone.QUIET) for fact in facts]) + _listed(alerts)
+        heading = wrap(name, _WIDTH, 3, tone) or (Line("(unnamed)", tone),)
+        return Node(name, heading, details, Shape.BOX, tone, alert, visited)
+
+    def _link(self, source: str, target: str) -> Link:
+        times = self.route.taken[source, target]
+        cargo = self._cargo(source, target, times)
+        tone = Tone.PLAIN if times else Tone.QUIET
+        lines = [Line(cargo, tone)] if cargo else []
+        return Link(source, target, times, (*lines, Line(f"×{times:,}", tone)))
+
+    def _cargo(self, source: str, target: str, times: int) -> str:
+        """The message that travels on an edge, where the loop says which."""
+        run = self.run
+        if source == START:
+            if run.model_calls and not run.model_calls[0].role_counts.get("user"):
+                return ""
+            has_messages = not self.is_workflow or (run.graph and run.graph.appends_messages)
+            return "HumanMessage" if has_messages else ""
+        if source == RESUME:
+            return ""
+        if target in self.tool_nodes:
+            return "AIMessage(tool_calls)"
+        if source in self.tool_nodes:
+            return "ToolMessage"
+        is_after_model = not self.is_workflow and (
+            source == MODEL or source.endswith(".after_model")
+        )
+        if source not in self.asked and not is_after_model:
+            return ""
+        if target != END and not target.endswith(".after_agent"):
+            return "AIMessage"
+        if not times or run.kind is RunKind.CONVERSATION:
+            return "final AIMessage"
+        last = (self.asked.get(source) or run.model_calls)[-1:]
+        if last and last[0].decision is Decision.TOOL_CALLS:
+            return "" if run.ended_by else "AIMessage(tool_calls)"
+        return "final AIMessage"
+
+
+def _listed(lines: list[Line]) -> Lines:
+    """Each line once, and no more of them than a node can hold."""
+    counts = {line: lines.count(line) for line in dict.fromkeys(lines)}
+    shown = [
+        part
+        for line, count in list(counts.items())[:_MOST_LINES]
+        for part in wrap(line.text + (f" ×{count}" if count > 1 else ""), _WIDTH, 2, line.tone)
+    ]
+    if len(counts) > _MOST_LINES:
+        shown.append(Line(f"and {len(counts) - _MOST_LINES} more", Tone.QUIET))
+    return tuple(shown)

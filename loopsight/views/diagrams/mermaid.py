@@ -1,0 +1,121 @@
+"""Write both diagrams as Mermaid source.
+
+Colours are translucent and text takes the theme's colour, so that dark themes work too.
+"""
+
+import re
+from collections.abc import Iterator
+
+from loopsight.views import text
+from loopsight.views.diagrams.canvas import PALETTE
+from loopsight.views.diagrams.flow import Flow, Node, Shape
+from loopsight.views.diagrams.labels import Lines, Tone
+from loopsight.views.diagrams.sequence import MOST_TURNS, Arrow, Block, Item, Lane, Sequence
+
+# Mermaid's defaults for `maxTextSize` and `maxEdges`. Beyond them it draws an error instead.
+MOST_CHARACTERS = 50_000
+MOST_EDGES = 500
+
+# Whatever Mermaid would read as syntax, HTML, Markdown, mathematics, an icon or a directive.
+_SYNTAX = (
+    r"[#;<>&%$`\\ﬂ¶]"
+    r"|:(?! )|(?<=wrap):"
+    r"|(?<=direction)\s"  # This sets a flowchart's direction, even within quotes.
+)
+_IN_SEQUENCE = re.compile(_SYNTAX)
+_IN_FLOWCHART = re.compile(
+    _SYNTAX + r"""|["*~\[\]|]|(?<![a-zA-Z0-9])_|_(?![a-zA-Z0-9])|^[-+=]|(?<=\d)[.)](?= )"""
+)
+
+
+def sequence_diagram(sequence: Sequence) -> str:
+    """The source, with as many turns folded as Mermaid's limit demands."""
+    head = ["sequenceDiagram", f"    title {_escape(sequence.title, _IN_SEQUENCE)}"]
+    head += [f"    participant {lane.name[0]} as {lane.name.title()}" for lane in Lane]
+    most = min(len(sequence.turns), MOST_TURNS)
+    while True:
+        body = [f"    {line}" for item in sequence.items(most) for line in _statements(item)]
+        source = "\n".join([*head, *body, ""])
+        if _length(source) <= MOST_CHARACTERS or not most:
+            return source
+        most = min(most - 1, most * MOST_CHARACTERS // _length(source))
+
+
+def _statements(item: Item, last: Lane = Lane.TOOLS) -> Iterator[str]:
+    if isinstance(item, Block):
+        yield f"rect {_tint(item.tone, 0.16)}"
+        yield f"    Note over A,{item.last_lane.name[0]}: {_escape(item.title, _IN_SEQUENCE)}"
+        for inner in item.items:
+            yield from (f"    {line}" for line in _statements(inner, item.last_lane))
+        yield "end"
+    elif isinstance(item, Arrow):
+        line = "--x" if item.tone is Tone.ERROR else "-->>" if item.is_reply else "->>"
+        label = _label(item.lines, _IN_SEQUENCE)
+        yield f"{item.source.name[0]}{line}{item.target.name[0]}: {label}"
+    else:
+        note = f"Note over A,{last.name[0]}: {_label(item.lines, _IN_SEQUENCE)}"
+        if item.tone in (Tone.ERROR, Tone.WARNING):
+            yield from (f"rect {_tint(item.tone, 0.45)}", f"    {note}", "end")
+        else:
+            yield note
+
+
+def _tint(tone: Tone, alpha: float) -> str:
+    red, green, blue = bytes.fromhex(PALETTE[tone].stroke[1:])
+    return f"rgba({red}, {green}, {blue}, {alpha})"
+
+
+def flowchart(flow: Flow) -> str:
+    """The source. Where Mermaid's limits demand it, the least taken edges are left out."""
+    ranked = sorted(flow.links, key=lambda link: -link.times)
+    source = _flowchart(flow)
+    most = min(len(ranked), MOST_EDGES + 1)
+    while (_length(source) > MOST_CHARACTERS or most > MOST_EDGES) and most >= 0:
+        most = min(most - 1, most * MOST_CHARACTERS // _length(source))
+        links = ranked[: max(most, 0)]
+        names = {name for link in links for name in (link.source, link.target)}
+        nodes = [node for node in flow.nodes if node.name in names]
+        folded = (
+            f"Folded: {text.plural(len(ranked) - len(links), 'edge')} "
+            f"and {text.plural(len(flow.nodes) - len(nodes), 'node')}, the least taken"
+        )
+        source = _flowchart(flow._replace(nodes=nodes, links=links), folded)
+    return source
+
+
+def _flowchart(flow: Flow, folded: str = "") -> str:
+    ids = {node.name: f"n{index}" for index, node in enumerate(flow.nodes)}
+    lines = []
+    for node in flow.nodes:
+        label = _label(node.lines, _IN_FLOWCHART)
+        shape = f'(["{label}"])' if node.shape is Shape.ELLIPSE else f'["{label}"]'
+        lines.append(ids[node.name] + shape)
+    for link in flow.links:
+        arrow = "-->" if link.times else "-.->"
+        label = _label(link.lines, _IN_FLOWCHART)
+        lines.append(f'{ids[link.source]} {arrow}|"{label}"| {ids[link.target]}')
+    if remarks := "<br/>".join(filter(None, [_label(flow.notes, _IN_FLOWCHART), folded])):
+        lines.append(f'remarks>"{remarks}"]')
+    lines += [f"style {ids[node.name]} {_style(node)}" for node in flow.nodes]
+    return "".join(["flowchart TD\n", *(f"    {line}\n" for line in lines)])
+
+
+def _style(node: Node) -> str:
+    tone = Tone.QUIET if node.tone is Tone.PLAIN else node.tone
+    if not node.visited:
+        return f"fill:none,stroke:{PALETTE[tone].stroke},stroke-dasharray:5 4"
+    style = f"fill:{PALETTE[tone].stroke}33,stroke:{PALETTE[node.alert or tone].stroke}"
+    return style + (",stroke-width:3px" if node.alert else "")
+
+
+def _label(lines: Lines, syntax: re.Pattern[str]) -> str:
+    return "<br/>".join(_escape(line.text, syntax) for line in lines)
+
+
+def _escape(line: str, syntax: re.Pattern[str]) -> str:
+    return syntax.sub(lambda found: f"#{ord(found[0])};", line)
+
+
+def _length(source: str) -> int:
+    """As JavaScript counts."""
+    return len(source.encode("utf-16-le")) // 2

@@ -1,0 +1,236 @@
+"""What the sequence diagram shows: who sent what to whom, in order."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from enum import IntEnum
+from itertools import groupby
+from typing import NamedTuple
+
+from loopsight.records import Finding, Gate, ModelCall, Outcome, Run, RunKind, Status
+from loopsight.views import text
+from loopsight.views.diagrams import captions, labels
+from loopsight.views.diagrams.labels import Lines, Tone, joined, short, wrap
+from loopsight.views.diagrams.rounds import reached_tool, rounds, user_spoke
+
+MOST_TURNS = 120
+_MOST_CALLS = 12
+_MOST_NOTES = 6
+
+
+class Lane(IntEnum):
+    USER = 0
+    AGENT = 1
+    MODEL = 2
+    TOOLS = 3
+
+
+class Arrow(NamedTuple):
+    source: Lane
+    target: Lane
+    lines: Lines
+    is_reply: bool = False
+    tone: Tone = Tone.PLAIN
+
+
+class Note(NamedTuple):
+    lines: Lines
+    tone: Tone = Tone.QUIET
+
+
+class Block(NamedTuple):
+    """A shaded model call or tool round."""
+
+    title: str
+    tone: Tone
+    last_lane: Lane
+    items: list[Arrow | Note]
+
+
+Item = Arrow | Note | Block
+
+
+class Turn(NamedTuple):
+    """A model call and what led up to it and followed from it. Long runs fold by turns."""
+
+    number: int
+    items: list[Item]
+    tools: list[str]
+    is_notable: bool
+
+
+class Sequence(NamedTuple):
+    title: str
+    opening: list[Item]
+    turns: list[Turn]
+    closing: list[Item]
+
+    def items(self, most: int = MOST_TURNS) -> list[Item]:
+        """All of it, with the turns beyond `most` folded. The ends and the trouble stay."""
+        last = len(self.turns)
+
+        def urgency(turn: Turn) -> tuple[bool, bool, int]:
+            from_end = min(turn.number - 1, last - turn.number)
+            return from_end > 0, not turn.is_notable, from_end
+
+        kept = {turn.number for turn in sorted(self.turns, key=urgency)[:most]}
+        items = list(self.opening)
+        for is_kept, group in groupby(self.turns, lambda turn: turn.number in kept):
+            turns = list(group)
+            items += [item for turn in turns for item in turn.items] if is_kept else [_fold(turns)]
+        return items + self.closing
+
+
+def _fold(turns: list[Turn]) -> Note:
+    first, last = turns[0].number, turns[-1].number
+    span = f"call {first}" if first == last else f"calls {first} to {last}"
+    troubled = sum(turn.is_notable for turn in turns)
+    head = joined(f"Folded: model {span}", troubled and f"{troubled} with findings or errors")
+    tools = labels.tally(name for turn in turns for name in turn.tools)
+    return Note(wrap(head, captions.WIDE) + wrap(", ".join(tools), captions.WIDE, 2, Tone.QUIET))
+
+
+def build(run: Run) -> Sequence:
+    return _Builder(run).sequence()
+
+
+class _Builder:
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.is_saved = run.kind is RunKind.CONVERSATION
+        self.rounds = rounds(run)
+        self.round_count = 0
+        # Side calls and findings, by the tool call or the turn that they belong with.
+        self.inside: defaultdict[int, list[ModelCall]] = defaultdict(list)
+        self.before: defaultdict[int, list[ModelCall]] = defaultdict(list)
+        self.notes: defaultdict[tuple[str, int], list[Finding]] = defaultdict(list)
+        turn = 0
+        for call in run.requests:
+            if call.turn:
+                turn = max(turn, call.turn)
+            elif call.inside_tool is not None:
+                self.inside[call.inside_tool].append(call)
+            else:
+                self.before[turn + 1].append(call)
+        round_of = {call.index: turn for turn, calls in self.rounds.items() for call in calls}
+        for finding in run.findings:
+            if finding.tool_call is not None and finding.tool_call in round_of:
+                place = "round", round_of[finding.tool_call]
+            elif finding.turn and finding.turn <= len(run.model_calls):
+                is_late = finding.gate is Gate.EXECUTED and finding.turn in self.rounds
+                place = "round" if is_late else "model", finding.turn
+            else:
+                place = "run", 0
+            self.notes[place].append(finding)
+
+    def sequence(self) -> Sequence:
+        run = self.run
+        opening: list[Item] = []
+        if not self.is_saved:
+            opening.append(Arrow(Lane.USER, Lane.AGENT, captions.opening(run)))
+        opening += self._round(0)
+        turns = [self._turn(number, call) for number, call in enumerate(run.model_calls, 1)]
+        closing: list[Item] = [*self._side_blocks(len(turns) + 1), *self._findings("run", 0)]
+        if self.is_saved:
+            if not turns:
+                closing.append(Note(wrap("No reply from a model.", captions.WIDE)))
+        elif run.outcome is Outcome.UNFINISHED:
+            words = "Unfinished: it is still going, or its process died."
+            closing.append(Note(wrap(words, captions.WIDE), Tone.WARNING))
+        else:
+            stop = labels.stop(run)
+            tone = stop.tone if stop else Tone.PLAIN
+            closing.append(Arrow(Lane.AGENT, Lane.USER, captions.ending(run), True, tone))
+        return Sequence(labels.title(run), opening, turns, closing)
+
+    def _turn(self, number: int, call: ModelCall) -> Turn:
+        items: list[Item] = []
+        if self.is_saved and user_spoke(self.run, number):
+            items.append(Arrow(Lane.USER, Lane.AGENT, captions.question(call)))
+        items += self._side_blocks(number)
+        inner: list[Arrow | Note] = []
+        if hidden := len(call.earlier_attempts[:-3]):
+            inner.append(Note(wrap(f"Folded: {text.plural(hidden, 'attempt')}", captions.WIDE)))
+        for attempt in (*call.earlier_attempts[-3:], call):
+            inner += _exchange(self.run, attempt, Lane.AGENT)
+        title = joined(
+            f"Model call {number}",
+            self.run.kind is RunKind.WORKFLOW and call.node and short(call.node, 16),
+            call.model and short(call.model, 24),
+            call.earlier_attempts and f"{call.attempts} attempts",
+        )
+        items.append(Block(title, Tone.MODEL, Lane.MODEL, inner + self._findings("model", number)))
+        items += self._round(number)
+        calls = self.rounds.get(number, [])
+        if self.is_saved and not calls and call.decision == "final":
+            items.append(Arrow(Lane.AGENT, Lane.USER, captions.answer(call), True))
+        is_notable = bool(
+            call.error
+            or call.earlier_attempts
+            or self.notes["model", number]
+            or self.notes["round", number]
+            or any(each.status is not Status.OK for each in calls)
+        )
+        return Turn(number, items, [each.name for each in calls], is_notable)
+
+    def _side_blocks(self, number: int) -> Iterator[Block]:
+        calls = self.before[number]
+        for call in calls[:_MOST_NOTES]:
+            title = joined("Side call", short(call.purpose or "", 20), short(call.node or "", 32))
+            items: list[Arrow | Note] = [*_exchange(self.run, call, Lane.AGENT)]
+            if len(calls) > _MOST_NOTES and call is calls[_MOST_NOTES - 1]:
+                items.append(_more(len(calls) - _MOST_NOTES, "side call"))
+            yield Block(title, Tone.QUIET, Lane.MODEL, items)
+
+    def _round(self, number: int) -> list[Block]:
+        if not (calls := self.rounds.get(number)):
+            return []
+        self.round_count += 1
+        kept = {c.index for c in sorted(calls, key=lambda c: c.status is Status.OK)[:_MOST_CALLS]}
+        shown = [call for call in calls if call.index in kept]
+        ran = [call for call in shown if reached_tool(call)]
+        marks = {call.index: f"[{n}] " if len(ran) > 1 else "" for n, call in enumerate(ran, 1)}
+        items: list[Arrow | Note] = [
+            Arrow(Lane.AGENT, Lane.TOOLS, captions.invocation(self.run, call, marks[call.index]))
+            for call in ran
+        ]
+        inner = [side for call in ran for side in self.inside[call.index]]
+        for side in inner[:_MOST_NOTES]:
+            items += _exchange(self.run, side, Lane.TOOLS)
+        if len(inner) > _MOST_NOTES:
+            items.append(_more(len(inner) - _MOST_NOTES, "model call"))
+        for call in ran:
+            if call.status is not Status.PENDING:
+                tone = Tone.PLAIN if call.status is Status.OK else Tone.ERROR
+                lines = captions.result(call, marks[call.index])
+                items.append(Arrow(Lane.TOOLS, Lane.AGENT, lines, True, tone))
+        for call in shown:
+            if call.status is Status.PENDING or not reached_tool(call):
+                items.append(Note(*captions.fate(self.run, call)))
+        if hidden := [call.name for call in calls if call.index not in kept]:
+            words = f"Folded: {', '.join(labels.tally(hidden))}"
+            items.append(Note(wrap(words, captions.WIDE, 2)))
+        answered = sum(c.result_chars is not None or c.result is not None for c in calls)
+        title = joined(
+            f"Tool round {self.round_count}",
+            text.plural(len(calls), "call"),
+            answered and f"+{text.plural(answered, 'message')}",
+        )
+        return [Block(title, Tone.TOOL, Lane.TOOLS, items + self._findings("round", number))]
+
+    def _findings(self, where: str, number: int) -> list[Note]:
+        findings = sorted(self.notes[where, number], key=lambda f: f.severity != "error")
+        notes = [Note(captions.finding(f), labels.tone_of(f)) for f in findings[:_MOST_NOTES]]
+        if len(findings) > _MOST_NOTES:
+            notes.append(_more(len(findings) - _MOST_NOTES, "finding"))
+        return notes
+
+
+def _exchange(run: Run, call: ModelCall, caller: Lane) -> Iterator[Arrow]:
+    yield Arrow(caller, Lane.MODEL, captions.request(run, call))
+    if call.decision:
+        tone = Tone.ERROR if call.decision in ("error", "invalid") else Tone.PLAIN
+        yield Arrow(Lane.MODEL, caller, captions.reply(call), True, tone)
+
+
+def _more(count: int, noun: str) -> Note:
+    return Note(wrap(f"Folded: {text.plural(count, f'more {noun}')}", captions.WIDE))
