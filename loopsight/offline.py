@@ -1,0 +1,100 @@
+"""Diagnose without running an agent: saved messages, stored runs and tool definitions."""
+
+import os
+import warnings
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from loopsight.diagnosis import check_definitions
+from loopsight.masking import Masker
+from loopsight.normalise.tools import to_definitions
+from loopsight.readers import ReadError, open_runs
+from loopsight.readers.live import read_live
+from loopsight.readers.sources import latest
+from loopsight.records import Finding, Run, RunKind, ToolDefinition
+
+
+def diagnose(messages: Any, tools: Iterable[Any] | None = None) -> Run:
+    """Return a run, with its findings, for a conversation that was recorded without Loopsight.
+
+    Args:
+        messages: LangChain messages, or OpenAI or Anthropic ones; or what holds them: an agent's
+            result, a request body, or a LangGraph state snapshot or checkpoint.
+        tools: All the tools that the model was given, as `check_tools` takes them. Without
+            them, the first two gates are unknown for a tool that was never called.
+
+    Raises:
+        ReadError: A message is malformed. It is a `ValueError`.
+    """
+    return read_live(messages, None if tools is None else _define(tools))
+
+
+def check_tools(tools: Iterable[Any], provider: str | None = None) -> list[Finding]:
+    """Check tool definitions before any run, and return the findings.
+
+    Args:
+        tools: `BaseTool`s, functions, schema classes, or dicts in any provider's shape.
+        provider: Whose rules apply, such as `openai` or `anthropic`.
+    """
+    return check_definitions(_define(tools), provider)
+
+
+def load(
+    source: str | os.PathLike[str] | None = None,
+    *,
+    thread: str | None = None,
+    store: str | os.PathLike[str] | None = None,
+) -> Run:
+    """Return one run, from the store or from a file.
+
+    Args:
+        source: The start of a run's id, a file, or `file#3` for one of several in a file. By
+            default, the latest run in the store.
+        thread: Take the latest run of this thread.
+        store: The store's path, if not the default.
+
+    Raises:
+        ReadError: There is no such run, or the file cannot be read. It is a `ValueError`.
+    """
+    reading = open_runs(source, thread=thread, store=store)
+    for warning in reading.warnings:
+        warnings.warn(warning, stacklevel=2)
+    runs = reading.runs
+    if len(runs) > 1 and runs[0].kind is RunKind.CONVERSATION:  # These have no latest.
+        raise ReadError(
+            f"{source} holds {len(runs)} conversations. Choose one, as in '{source}#1', or get "
+            "them all from loopsight.readers.read_file."
+        )
+    return latest(runs)
+
+
+def _define(tools: Iterable[Any]) -> tuple[ToolDefinition, ...]:
+    # A `BaseTool` is iterable too, over its fields.
+    is_one = isinstance(tools, str | Mapping) or hasattr(tools, "args_schema")
+    if is_one or not isinstance(tools, Iterable):
+        raise TypeError(f"tools must be a list of tools, not {type(tools).__name__}")
+    masker = Masker()
+    return tuple(d for place, tool in enumerate(tools) for d in _define_one(tool, place, masker))
+
+
+def _define_one(tool: Any, place: int, masker: Masker) -> tuple[ToolDefinition, ...]:
+    if isinstance(tool, ToolDefinition):
+        return (tool,)
+    if isinstance(tool, Mapping):
+        return to_definitions([tool], masker)
+
+    from langchain_core.tools import BaseTool
+    from langchain_core.utils.function_calling import convert_to_openai_tool
+
+    from loopsight.middleware.capture.catalog import define
+
+    if isinstance(tool, BaseTool):
+        return (define(tool, masker),)
+    if not callable(tool):
+        raise TypeError(
+            f"tools[{place}] must be a BaseTool, a function or a dict, not {type(tool).__name__}"
+        )
+    try:
+        return to_definitions([convert_to_openai_tool(tool)], masker)
+    except Exception as error:
+        raise ValueError(f"LangChain cannot make a tool of tools[{place}]: {error}") from error

@@ -1,0 +1,93 @@
+"""Resolve what a command takes as RUN."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from loopsight.readers.errors import ReadError, quote
+from loopsight.readers.files import Conversations, Reading, runs_in
+from loopsight.records import Run
+
+Location = str | os.PathLike[str]
+
+_LOOKS_LIKE_A_FILE = re.compile(r"[./\\]")
+
+
+def open_runs(
+    source: Location | None = None, *, thread: str | None = None, store: Location | None = None
+) -> Reading:
+    """The runs that `source` names. Raises `ReadError` if there is none.
+
+    - A file gives all its runs; with `thread`, the latest of that thread.
+    - `file#3` gives its third, and `file#7f3a` the one whose id starts so.
+    - Other text is the start of an id in the store.
+    - `None` is the store's latest run, or the latest of `thread`.
+    """
+    if source is None:
+        return Reading([_stored(None, thread, store)])
+    name, choice = os.fspath(source), None
+    if not name.strip():
+        raise ReadError("The run's id or file name is empty.")
+    if "#" in name and not _exists(name):
+        name, _, choice = name.rpartition("#")
+    is_id = isinstance(source, str) and choice is None and not _LOOKS_LIKE_A_FILE.search(name)
+    if is_id and not _exists(name):
+        return Reading([_stored(name, thread, store)])
+    warnings: list[str] = []
+    runs = runs_in(Path(name), warnings)
+    if choice is not None:
+        runs = [_chosen(runs, choice, name)]
+    if thread is not None:
+        own = [run for run in runs if run.thread_id == thread]
+        if not own:
+            raise ReadError(f"{source} has no run of the thread {quote(thread)}.")
+        runs = [latest(own)]
+    return Reading(list(runs), warnings)
+
+
+def latest(runs: Sequence[Run]) -> Run:
+    """The top-level run that started last, or else stands last."""
+    top = [run for run in runs if run.parent_id is None] or runs
+    return max(reversed(top), key=lambda run: run.started_at or 0.0)
+
+
+def _exists(name: str) -> bool:
+    try:
+        return Path(name).exists()
+    except OSError:  # Too long, or in a folder that may not be entered.
+        return False
+
+
+def _chosen(runs: Sequence[Run], choice: str, name: str) -> Run:
+    if choice.isdecimal() and len(choice) < 10 and 1 <= int(choice) <= len(runs):
+        # An id may start with digits too, but is not written with fewer than four.
+        if len(choice) < 4 or isinstance(runs, Conversations):
+            return runs[int(choice) - 1]
+        if not any(run.id.startswith(choice) for run in runs):
+            return runs[int(choice) - 1]
+    if isinstance(runs, Conversations):
+        raise ReadError(
+            f"{name} has no conversation {quote(choice)}. Choose from #1 to #{len(runs)}."
+        )
+    matches = [run for run in runs if choice and run.id.startswith(choice.lower())]
+    if len(matches) == 1:
+        return matches[0]
+    problem = f"{len(matches)} runs whose ids start with" if matches else "no run"
+    raise ReadError(
+        f"{name} has {problem} {quote(choice)}. Choose from #1 to #{len(runs)}, or by the "
+        "start of an id."
+    )
+
+
+def _stored(prefix: str | None, thread: str | None, path: Location | None) -> Run:
+    from loopsight.store import Store, StoreError, default_path
+
+    try:
+        with Store(default_path() if path is None else Path(path)) as store:
+            run = store.latest(thread) if prefix is None else store.load(prefix)
+    except StoreError as error:
+        raise ReadError(str(error)) from None
+    if thread is not None and run.thread_id != thread:
+        raise ReadError(f"Run {run.id} is not of the thread {quote(thread)}.")
+    return run
