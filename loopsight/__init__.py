@@ -3,7 +3,6 @@
 from typing import TYPE_CHECKING
 
 from loopsight import _lazy
-from loopsight.records import Finding, ModelCall, Run, ToolCall
 
 if TYPE_CHECKING:
     from loopsight.middleware import (
@@ -15,6 +14,7 @@ if TYPE_CHECKING:
     )
     from loopsight.offline import check_tools, diagnose, load
     from loopsight.pricing import Price
+    from loopsight.records import Finding, ModelCall, Run, ToolCall
     from loopsight.replays import replay
     from loopsight.views.diagrams import diagram
 else:
@@ -22,9 +22,13 @@ else:
         __name__,
         {
             "CallCounterMiddleware": "loopsight.middleware",
+            "Finding": "loopsight.records",
+            "ModelCall": "loopsight.records",
             "ObservabilityMiddleware": "loopsight.middleware",
             "Price": "loopsight.pricing",
             "RequestLoggerMiddleware": "loopsight.middleware",
+            "Run": "loopsight.records",
+            "ToolCall": "loopsight.records",
             "check_tools": "loopsight.offline",
             "current_run_id": "loopsight.middleware",
             "diagnose": "loopsight.offline",
@@ -53,12 +57,3 @@ __all__ = [
     "observe",
     "replay",
 ]
-
-
-def _explain(run: Run, tool_name: str) -> Finding:
-    from loopsight.diagnosis import explain
-
-    return explain(run, tool_name)
-
-
-Run._explain = _explain

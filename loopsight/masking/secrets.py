@@ -94,7 +94,7 @@ _RULES = (
         _NAME_HINTS,
         re.compile(
             rf"""(?P<lead>{_NAME}\\?["']?[ \t]{{0,8}}[:=：][ \t]{{0,8}})"""
-            r"""(?:(?P<quote>\\?["'])(?:(?!(?P=quote))(?:\\.|[^\n])){1,2000}"""
+            r"""(?:(?P<quote>\\?["'])(?:(?!(?P=quote))(?:\\.|[^\n])){3,2000}"""
             r"""|(?!\[masked\]|[{\[=]|(?:null|none|true|false|str|string)\b)"""
             r"""(?:(?:Basic|Bearer|Token)[ ])?[^\s"'&,;)}<]{3,}+)""",
             re.IGNORECASE,

@@ -1,4 +1,4 @@
-"""What happened in a run, as plain data. This package imports nothing else of Loopsight."""
+"""What happened in a run, as plain data. Importing it loads nothing else of Loopsight."""
 
 from loopsight.records.calls import Failure, ModelCall, ToolCall
 from loopsight.records.finding import Finding

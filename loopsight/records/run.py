@@ -1,9 +1,7 @@
 """One run of an agent."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from operator import attrgetter
-from typing import ClassVar
 
 from loopsight.records.calls import Failure, ModelCall, Timed, ToolCall
 from loopsight.records.finding import Finding
@@ -19,9 +17,6 @@ Attributes = dict[str, str | bool | int | float]
 @dataclass(slots=True, kw_only=True, repr=False)
 class Run(Timed):
     """One `invoke` or `stream` of an agent, from its input to its end."""
-
-    _explain: ClassVar["Callable[[Run, str], Finding]"]
-    """Diagnosis builds on records, so the package hands it in rather than this importing it."""
 
     id: str
     kind: RunKind = RunKind.AGENT
@@ -90,7 +85,10 @@ class Run(Timed):
 
     def why(self, tool_name: str) -> Finding:
         """The root cause at the first gate that the tool failed, or `called`."""
-        return Run._explain(self, tool_name)
+        # A shorthand for users, and the one place where records look upward.
+        from loopsight.diagnosis import explain
+
+        return explain(self, tool_name)
 
     def __repr__(self) -> str:
         return (

@@ -7,7 +7,8 @@ from langchain_core.messages import RemoveMessage, ToolMessage
 
 from loopsight.middleware.capture.transcript import Transcript
 from loopsight.middleware.capture.updates import Update
-from loopsight.records import ToolCall
+from loopsight.records import ModelCall, ToolCall
+from loopsight.records.history import History
 
 
 @dataclass(slots=True)
@@ -24,6 +25,8 @@ class Delivery:
 
     def __init__(self) -> None:
         self.waiting: list[_Parcel] = []
+        self._checked: list[_Parcel] = []
+        self._turn: int | None = None
 
     def expect(
         self, call: ToolCall, call_id: str | None, content: Any, message: ToolMessage | None
@@ -45,34 +48,43 @@ class Delivery:
             if now is None or now.content != parcel.content:
                 parcel.touched_by = node
 
-    def check(self, transcript: Transcript, fresh: int) -> None:
-        """Look for the waiting results among the messages from position `fresh` on."""
-        waiting, self.waiting = self.waiting, []
-        wanted = len(waiting)
-        places: dict[str | None, list[int]] = {parcel.call_id: [] for parcel in waiting}
-        for index in range(len(transcript) - 1, fresh - 1, -1):
-            message = transcript.originals[index]
-            if message.type == "tool" and (seen := places.get(message.tool_call_id)) is not None:
-                seen.append(index)
-                wanted -= 1
-                if not wanted:
-                    break
-        for parcel in reversed(waiting):
+    def check(self, turn: ModelCall, fresh: int) -> None:
+        """Look for the waiting results among the messages of `turn` from position `fresh` on."""
+        if turn.turn == self._turn:  # Another attempt, and the last one counts.
+            fresh = 0
+        else:
+            self._turn, self._checked, self.waiting = turn.turn, self.waiting, []
+        if not self._checked:
+            return
+        assert isinstance(turn.messages, History) and isinstance(turn.messages.source, Transcript)
+        transcript = turn.messages.source
+        places = _find_results(self._checked, transcript, range(fresh, len(turn.messages)))
+        for parcel in reversed(self._checked):
             call, found = parcel.call, places[parcel.call_id]
-            if found:
-                index = found.pop(0)
-                if transcript.contents[index] == parcel.content:
-                    call.delivered = True
-                    continue
-                seen_as = transcript[index].text
-                call.delivered = (call.result or "") in seen_as
-                if not call.delivered:
-                    call.alteration, call.seen_as = "edited", seen_as
-            else:  # A hand-built graph may pass a result on as ordinary text.
-                texts = (m.text for m in transcript[fresh:] if m.role != "tool")
-                call.delivered = parcel.message is None and any(
-                    call.result and call.result in text for text in texts
-                )
-                call.alteration = None if call.delivered else "dropped"
+            call.alteration = call.altered_by = call.seen_as = None
+            if not found:  # A hand-built graph may pass a result on as ordinary text.
+                texts = (m.text for m in turn.messages[fresh:] if m.role != "tool")
+                if parcel.message or not any(call.result and call.result in t for t in texts):
+                    call.alteration = "dropped"
+            elif transcript.contents[index := found.pop(0)] != parcel.content:
+                if (call.result or "") not in transcript[index].text:
+                    call.alteration, call.seen_as = "edited", transcript[index].text
+            call.delivered = call.alteration is None
             if call.alteration:
                 call.altered_by = parcel.touched_by
+
+
+def _find_results(
+    parcels: list[_Parcel], transcript: Transcript, among: range
+) -> dict[str | None, list[int]]:
+    """The places of the results with each id, latest first, since models reuse ids."""
+    places: dict[str | None, list[int]] = {parcel.call_id: [] for parcel in parcels}
+    wanted = len(parcels)
+    for index in reversed(among):
+        message = transcript.originals[index]
+        if message.type == "tool" and (seen := places.get(message.tool_call_id)) is not None:
+            seen.append(index)
+            wanted -= 1
+            if not wanted:
+                break
+    return places

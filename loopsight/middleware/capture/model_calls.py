@@ -18,6 +18,7 @@ from loopsight.records import Decision, Message, ModelCall, RunKind
 from loopsight.records.history import compare
 
 MODEL_NODE = "model"
+_LATEST = 8
 
 
 @dataclass(slots=True)
@@ -55,6 +56,7 @@ class ModelCalls:
         )
         self._count += 1
         describe_request(call, flight, book.catalog, book.masker)
+        self.prices.expect(call)
         if call.purpose is None:
             self._take_turn(flight, call)
         else:
@@ -78,9 +80,7 @@ class ModelCalls:
             return None
         if flight.visit.step.node != MODEL_NODE:
             return "middleware"
-        # Messages from the state have ids, and a guard's own prompt has none.
-        is_turn = sent_tools(flight.params) or any(m.id for m in reversed(flight.messages))
-        return None if is_turn else "middleware"
+        return None if sent_tools(flight.params) or _sends_the_state(flight) else "middleware"
 
     def _take_turn(self, flight: Flight, call: ModelCall) -> None:
         turns = self.book.run.model_calls
@@ -105,8 +105,7 @@ class ModelCalls:
             call.messages_dropped = len(dropped)
         else:
             call.messages_added = call.message_count
-        if self.tools.delivery.waiting:
-            self.tools.delivery.check(self._transcript, fresh)
+        self.tools.delivery.check(call, fresh)
 
     def ended(self, flight: Flight, result: LLMResult, now: float) -> None:
         if (call := self._land(flight, now)) is None:
@@ -186,6 +185,7 @@ class ModelCalls:
                 run.side_calls.append(other)
         call.earlier_attempts = tuple(attempts)
         run.model_calls[call.turn - 1] = call
+        self.tools.delivery.check(call, 0)
         return call
 
     def run_ended(self, now: float) -> None:
@@ -197,3 +197,9 @@ class ModelCalls:
     def remask(self) -> None:
         """Use the book's masker, which has changed."""
         self._transcript = Transcript(self.book.masker)
+
+
+def _sends_the_state(flight: Flight) -> bool:
+    """Tell the loop's own request from a guard's, which has a prompt of its own."""
+    latest = {message.id for message in Update(flight.visit.inputs).messages[-_LATEST:]}
+    return any(message.id in latest for message in reversed(flight.messages))
