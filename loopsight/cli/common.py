@@ -4,9 +4,11 @@ A command need not catch `StoreError`, `ReadError`, `OSError` or a broken pipe: 
 first three into a message and exit 2, and ends quietly on the last.
 """
 
+import errno
 import json
+import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
@@ -14,8 +16,9 @@ from typing import IO, Any
 
 import click
 
-from loopsight.records import Run
-from loopsight.views.text import printable
+from loopsight.records import Run, RunKind
+from loopsight.views.terminal.lines import Line
+from loopsight.views.text import printable, quoted
 
 run_argument = click.argument("source", metavar="[RUN]", required=False)
 thread_option = click.option("--thread", metavar="ID", help="Take the latest run of this thread.")
@@ -36,16 +39,18 @@ class InputError(click.ClickException):
     exit_code = 2
 
     def show(self, file: IO[Any] | None = None) -> None:
-        note("Error: " + printable(self.message, multiline=True).replace("\n", "\n  "), raw=True)
+        message = printable(self.message, multiline=True).replace("\n", "\n  ")
+        click.echo(f"Error: {message}", err=True)
 
 
 @contextmanager
 def reported_errors() -> Iterator[None]:
     """Turn what is wrong with the user's input into an `InputError`."""
     try:
-        yield
-    except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
-        raise  # Click ends quietly on a broken pipe.
+        with _until_the_pipe_closes():
+            yield
+    except (click.ClickException, click.exceptions.Exit, click.Abort):
+        raise
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
         raise InputError(f"{place}{error.strerror or error}") from error
@@ -70,11 +75,39 @@ def require_extra(extra: str, feature: str, *modules: str) -> None:
         )
 
 
+def require_store(store: Path | None) -> None:
+    """Exit 2, saying how to record a run, unless the store is there."""
+    from loopsight.store import default_path
+
+    if not (path := store or default_path()).exists():
+        raise InputError(
+            f"There is no store at {path}.\n"
+            "To record runs, add Loopsight to your agent and run it from this folder:\n"
+            "  from loopsight import ObservabilityMiddleware\n"
+            "  agent = create_agent(model, tools, middleware=[ObservabilityMiddleware()])\n"
+            "If the store is elsewhere, give --store FILE or set LOOPSIGHT_STORE."
+        )
+
+
+def file_of(source: str | None) -> str | None:
+    """The existing file that RUN names, without its `#3`; `None` if there is none."""
+    names = (source, source.rpartition("#")[0]) if source else ()
+    return next((name for name in names if os.path.exists(name)), None)  # noqa: PTH110
+
+
 def open_runs(source: str | None, thread: str | None, store: Path | None) -> list[Run]:
     """All the runs that RUN names. The reader's warnings go to stderr."""
     from loopsight import readers
 
-    reading = readers.open_runs(source, thread=thread, store=store)
+    is_id = source is not None and source.isalnum() and not file_of(source)
+    if source is None or is_id:
+        require_store(store)
+    try:
+        reading = readers.open_runs(source, thread=thread, store=store)
+    except readers.ReadError as error:
+        if source is None or is_id:
+            raise InputError(f"{error}\n`loopsight runs` lists the stored runs.") from error
+        raise
     for warning in reading.warnings:
         note(f"Warning: {warning}")
     return reading.runs
@@ -82,20 +115,56 @@ def open_runs(source: str | None, thread: str | None, store: Path | None) -> lis
 
 def open_run(source: str | None, thread: str | None, store: Path | None) -> Run:
     """The one run that RUN names. Of a file's several, it says on stderr which it took."""
-    return open_runs(source, thread, store)[-1]
+    return choose(open_runs(source, thread, store), source)
 
 
-def note(line: str, *, raw: bool = False) -> None:
+def choose(runs: list[Run], source: str | None) -> Run:
+    """The latest of `runs`, with a word on how to pick another."""
+    from loopsight.readers.sources import latest
+
+    run = latest(runs)
+    if len(runs) > 1:
+        noun = "conversation" if run.kind is RunKind.CONVERSATION else "run"
+        number = next(place for place, each in enumerate(runs, 1) if each is run)
+        other = quoted(f"{source}#{2 if number == 1 else 1}")
+        note(f"Taking {noun} {number} of {len(runs)}. For another, add its number: {other}")
+    return run
+
+
+def note(line: str) -> None:
     """Write one line to stderr."""
-    click.echo(line if raw else printable(line), err=True)
+    click.echo(printable(line), err=True)
 
 
 def echo(text: str) -> None:
     """Write a line of printable text to stdout, whatever its encoding."""
     encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
-    click.echo(text.encode(encoding, "backslashreplace").decode(encoding))
+    with _until_the_pipe_closes():
+        click.echo(text.encode(encoding, "backslashreplace").decode(encoding))
 
 
 def echo_json(value: object) -> None:
     """Write one JSON document to stdout. It is ASCII, so that no console can damage it."""
-    click.echo(json.dumps(value, indent=2, default=str))
+    echo(json.dumps(value, indent=2, default=str))
+
+
+def echo_lines(lines: Callable[[int], Iterable[Line]], *, uncut: bool = False) -> None:
+    """Write to stdout what `lines` makes for the screen's width."""
+    from loopsight.views.terminal.screen import Screen
+
+    screen = Screen(sys.stdout, uncut=uncut)
+    with _until_the_pipe_closes():
+        screen.write(lines(screen.width))
+
+
+@contextmanager
+def _until_the_pipe_closes() -> Iterator[None]:
+    """A reader that has seen enough, as `head` has, changes nothing about the exit code."""
+    try:
+        yield
+    except OSError as error:
+        closed_on_windows = os.name == "nt" and error.errno == errno.EINVAL
+        if not isinstance(error, BrokenPipeError) and not closed_on_windows:
+            raise
+        # Python flushes stdout once more as it exits, and would complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from collections.abc import Mapping
 from typing import Any
 
@@ -39,6 +40,12 @@ def clip(text: str, limit: int = 80) -> str:
 def short_id(run_id: str) -> str:
     """As much of a run's id as people are shown. Commands take it as a prefix."""
     return printable(run_id[:ID_LENGTH] if re.fullmatch("[0-9a-f]+", run_id) else run_id)
+
+
+def quoted(word: str) -> str:
+    """`word` as an argument in a command that people may paste."""
+    word = printable(word)
+    return word if re.fullmatch(r"\w[\w.:/#-]*|/[\w./#-]*", word) else shlex.quote(word)
 
 
 def plural(count: int, noun: str) -> str:

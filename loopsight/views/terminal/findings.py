@@ -1,6 +1,8 @@
 """A finding, and the answer to "why"."""
 
 from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
 
 from loopsight.records import Finding, Gate, GateState, Run, Severity, Status
 from loopsight.views.terminal.lines import (
@@ -53,6 +55,11 @@ def finding_lines(finding: Finding) -> Iterator[Line]:
     severity = Part(f"{finding.severity} ", STYLES[finding.severity] or DIM)
     yield Line((), (severity, *statement(finding), place))
     yield from _detail_lines(finding)
+
+
+def finding_json(finding: Finding, run: Run) -> dict[str, Any]:
+    """All of a finding's fields, and the run that it belongs to."""
+    return asdict(finding) | {"run_id": run.id}
 
 
 def _detail_lines(finding: Finding) -> Iterator[Line]:

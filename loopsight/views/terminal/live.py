@@ -1,6 +1,5 @@
 """The lines of a run as it happens. Each starts with the run's id, since runs interleave."""
 
-import shlex
 from collections.abc import Iterator
 from zlib import crc32
 
@@ -101,12 +100,7 @@ def run_ended(run: Run) -> Iterator[Row]:
     outcome = Part(run.outcome, f"{BOLD} {steps.outcome_style(run.outcome)}")
     yield Row(" ", "ended", (outcome, aside(facts)), BOLD)
     faults = [f for f in run.findings if f.severity is not Severity.INFO]
-    # A model may have made the name up, so only a plain one goes into a command to paste.
-    tool = next((f.tool for f in faults if f.tool and _is_plain(f.tool)), None)
+    tool = next((f.tool for f in faults if f.tool and not f.tool.startswith("-")), None)
     if faults or not run.parent_id:
-        command = f"why {tool}" if tool else "show"
+        command = f"why {text.quoted(tool)}" if tool else "show"
         yield Row(" ", "more", (Part(f"loopsight {command} {text.short_id(run.id)}", DIM),))
-
-
-def _is_plain(word: str) -> bool:
-    return shlex.quote(word) == word and not word.startswith("-")

@@ -95,10 +95,7 @@ class Loop:
 
     def _heading(self) -> Iterator[Line]:
         run = self._run
-        name = steps.run_name(run)
-        title = [Part(name[0].upper() + name[1:], BOLD)]
-        if run.agent:
-            title.append(Part(f"  {text.printable(run.agent)}"))
+        title = [Part(steps.title(run), BOLD)]
         if run.kind is not RunKind.CONVERSATION:
             title.append(Part(f"  {run.outcome}", steps.outcome_style(run.outcome)))
         yield Line((), tuple(title))

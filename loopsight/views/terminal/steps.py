@@ -118,7 +118,7 @@ def reply_rows(call: ModelCall, content: bool, uncut: bool = False) -> Iterator[
     if call.error:
         yield Row("✗", "error", (preview(failure(call.error, content)),), BAD)
     elif reply is None:
-        state = "no reply yet" if call.ended_at is None else "cancelled"
+        state = "none recorded" if call.ended_at is None else "cancelled"
         yield Row("·", "reply", (Part(state),), WARN)
     if reply is None:
         return
@@ -180,3 +180,9 @@ def run_name(run: Run) -> str:
     """`run 7f3a1c2e`, or a saved conversation's own name."""
     noun = "conversation" if run.kind is RunKind.CONVERSATION else "run"
     return f"{noun} {text.short_id(run.id)}"
+
+
+def title(run: Run) -> str:
+    """`Run 7f3a1c2e  planner`."""
+    name = run_name(run)
+    return name[0].upper() + name[1:] + (f"  {text.printable(run.agent)}" if run.agent else "")

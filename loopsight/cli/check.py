@@ -1,0 +1,83 @@
+"""`loopsight check`: all findings."""
+
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+
+from loopsight.cli import common
+from loopsight.cli.relatives import Relatives
+from loopsight.records import Outcome, Run, RunKind, Severity
+from loopsight.views.terminal.findings import finding_json, finding_lines
+from loopsight.views.terminal.lines import BAD, BLANK, BOLD, DIM, GOOD, WARN, Line, joined, said
+from loopsight.views.terminal.steps import run_name, title
+from loopsight.views.text import plural, short_id
+
+_EXAMPLES = f"""{common.RUN_HELP}
+
+\b
+Examples:
+  loopsight check
+  loopsight check 7f3a --json
+  loopsight check chats.jsonl      every conversation in the file
+"""
+
+
+@click.command("check", epilog=_EXAMPLES)
+@common.run_argument
+@common.thread_option
+@common.store_option
+@common.json_option
+def command(source: str | None, thread: str | None, store: Path | None, as_json: bool) -> None:
+    """List all findings, those of sub-agents too. Exit 1 if one is an error."""
+    runs = common.open_runs(source, thread, store)
+    relatives = Relatives(runs, source, thread, store)
+    if len(runs) == 1:
+        runs = relatives.family(runs[0])
+    if as_json:
+        common.echo_json([finding_json(finding, run) for run in runs for finding in run.findings])
+    else:
+        common.echo_lines(lambda _: _lines(runs, relatives))
+    if any(finding.severity is Severity.ERROR for run in runs for finding in run.findings):
+        raise click.exceptions.Exit(1)
+
+
+def _lines(runs: list[Run], relatives: Relatives) -> Iterator[Line]:
+    for run in runs:
+        if run.findings and len(runs) > 1:
+            parent = run.parent_id and f"sub-agent of {short_id(run.parent_id)}"
+            yield said(joined(title(run), parent), BOLD)
+        for finding in run.findings:
+            yield from finding_lines(finding)
+            yield BLANK
+    yield _total(runs)
+    ids = {run.id for run in runs}
+    for run in runs:
+        if run.outcome is Outcome.UNFINISHED and run.kind is not RunKind.CONVERSATION:
+            yield said(f"Run {short_id(run.id)} is unfinished, so more may follow.", WARN)
+        if run.resumes and run.resumes not in ids and not run.parent_id:
+            check = f"loopsight check {relatives.argument(run.resumes)}"
+            yield said(f"It continues another run: {check}", DIM)
+
+
+def _total(runs: list[Run]) -> Line:
+    first, others = runs[0], runs[1:]
+    if not others:
+        scope = run_name(first)
+    elif all(run.parent_id for run in others):
+        scope = f"{run_name(first)} and {plural(len(others), 'sub-agent')}"
+    else:
+        scope = plural(len(runs), "conversation" if first.kind is RunKind.CONVERSATION else "run")
+        if affected := sum(bool(run.findings) for run in runs):
+            scope = f"{affected:,} of {scope}"
+    counts = Counter(finding.severity for run in runs for finding in run.findings)
+    errors, warnings, infos = (counts[severity] for severity in Severity)
+    found = joined(
+        errors and plural(errors, "error"),
+        warnings and plural(warnings, "warning"),
+        infos and f"{infos:,} info",
+    )
+    return said(
+        f"{found or 'No findings'} in {scope}.", BAD if errors else WARN if warnings else GOOD
+    )

@@ -1,0 +1,75 @@
+"""`loopsight show`: the loop, step by step."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+
+from loopsight.cli import common
+from loopsight.cli.relatives import Relatives
+from loopsight.store.jsonl import to_json
+from loopsight.views.terminal.lines import BLANK, DIM, Line, said
+from loopsight.views.terminal.loop import Loop
+from loopsight.views.text import plural
+
+_EXAMPLES = f"""{common.RUN_HELP}
+
+\b
+Examples:
+  loopsight show
+  loopsight show 7f3a --full
+  loopsight show --turn 2 --full      all that the second model call was sent
+  loopsight show chats.jsonl#3
+"""
+
+
+@click.command("show", epilog=_EXAMPLES)
+@common.run_argument
+@click.option("--full", is_flag=True, help="Cut and fold nothing.")
+@click.option(
+    "--turn",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Show only this model call, with all its messages.",
+)
+@common.thread_option
+@common.store_option
+@common.json_option
+def command(
+    source: str | None,
+    full: bool,
+    turn: int | None,
+    thread: str | None,
+    store: Path | None,
+    as_json: bool,
+) -> None:
+    """Show a run's loop, step by step.
+
+    Each model call lists the messages that were added (+), edited (~) or dropped (-) since the
+    call before, then the model's reply and what became of each tool call.
+    """
+    if turn and as_json:
+        raise common.InputError("--json prints the whole run. Leave out --turn.")
+    runs = common.open_runs(source, thread, store)
+    run = common.choose(runs, source)
+    if turn and turn > len(run.model_calls):
+        count = plural(len(run.model_calls), "model call")
+        raise common.InputError(f"--turn is {turn}, but the run has {count}.")
+    relatives = Relatives(runs, source, thread, store)
+    children = relatives.children(run)
+    if as_json:
+        usage = run.usage and run.usage._asdict()
+        totals = {"duration": run.duration, "usage": usage, "cost": run.cost}
+        common.echo_json({**to_json(run), **totals, "sub_agents": [each.id for each in children]})
+        return
+
+    def lines(width: int) -> Iterator[Line]:
+        loop = Loop(run, children, uncut=full)
+        yield from loop.turn_lines(turn) if turn else loop.lines()
+        if later := relatives.later(run):
+            yield BLANK
+            yield said(
+                f"This run was resumed since: loopsight show {relatives.argument(later)}", DIM
+            )
+
+    common.echo_lines(lines, uncut=full)

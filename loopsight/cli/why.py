@@ -1,0 +1,106 @@
+"""`loopsight why`: the gates, the cause, the evidence and the fix."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+
+from loopsight.cli import common
+from loopsight.cli.relatives import Relatives
+from loopsight.records import Finding, Outcome, Run, Severity
+from loopsight.views.terminal.findings import finding_json, why_lines
+from loopsight.views.terminal.lines import BLANK, DIM, Line, said
+from loopsight.views.text import quoted, short_id
+
+_EXAMPLES = f"""{common.RUN_HELP}
+
+\b
+Examples:
+  loopsight why get_weather
+  loopsight why get_weather 7f3a
+  loopsight why get_weather --thread 42
+  loopsight why get_weather chats.jsonl#3
+"""
+
+
+@click.command("why", epilog=_EXAMPLES)
+@click.argument("tool")
+@common.run_argument
+@common.thread_option
+@common.store_option
+@common.json_option
+def command(
+    tool: str, source: str | None, thread: str | None, store: Path | None, as_json: bool
+) -> None:
+    """Say why TOOL was not called, and how to fix it.
+
+    A tool's result reaches the model through five gates: registered, offered, requested,
+    executed and delivered. This names the cause at the first that failed.
+    """
+    if not tool.strip():
+        raise common.InputError("TOOL is empty. Give a tool's name: loopsight why get_weather")
+    if source is None and Path(tool).suffix in (".json", ".jsonl") and common.file_of(tool):
+        raise common.InputError(f"Name the tool first: loopsight why TOOL {quoted(tool)}")
+    runs = common.open_runs(source, thread, store)
+    asked = common.choose(runs, source)
+    relatives = Relatives(runs, source, thread, store)
+    run, finding = _answer(asked, tool, relatives)
+    if as_json:
+        common.echo_json(finding_json(finding, run))
+        return
+
+    def lines(width: int) -> Iterator[Line]:
+        yield from why_lines(run, tool, finding, width)
+        if remark := _remark(asked, run, tool, relatives):
+            yield BLANK
+            yield said(remark, DIM)
+
+    common.echo_lines(lines)
+
+
+def _answer(asked: Run, tool: str, relatives: Relatives) -> tuple[Run, Finding]:
+    """To its user, a run, the runs it continues and their sub-agents are one piece of work."""
+    parts = []
+    for run in _parts(asked, relatives):
+        if any(call.name == tool for call in run.tool_calls):
+            return run, run.why(tool)
+        parts.append(run)
+    everyone = [each for run in parts for each in relatives.family(run)]
+    if not any(_has(run, tool) for run in parts):
+        owners = [run for run in everyone if _has(run, tool)]
+        callers = [run for run in owners if any(call.name == tool for call in run.tool_calls)]
+        parts = callers[-1:] or owners[:1] or parts
+    answers = [(run, run.why(tool)) for run in parts if run.model_calls]
+    # A fault counts wherever it arose. Otherwise the choice was made where the question was put.
+    for run, finding in answers:
+        faults = {each.cause for each in run.findings if each.severity is not Severity.INFO}
+        if finding.cause in faults:
+            return run, finding
+    return answers[-1] if answers else (parts[0], parts[0].why(tool))
+
+
+def _parts(run: Run, relatives: Relatives) -> Iterator[Run]:
+    yield run
+    yield from relatives.earlier(run)
+
+
+def _has(run: Run, tool: str) -> bool:
+    return (
+        any(each.name == tool for each in run.tools)
+        or any(call.name == tool for call in run.tool_calls)
+        or any(tool in call.tools_offered for call in run.model_calls)
+    )
+
+
+def _remark(asked: Run, run: Run, tool: str, relatives: Relatives) -> str:
+    if run is not asked:
+        if run.parent_id != asked.parent_id:
+            return f"{tool} belongs to a sub-agent of run {short_id(asked.id)}."
+        return f"Run {short_id(asked.id)} continues run {short_id(run.id)}, which has the answer."
+    if later := relatives.later(run):
+        return (
+            f"This run was resumed since: loopsight why {quoted(tool)} {relatives.argument(later)}"
+        )
+    if run.outcome is Outcome.UNFINISHED:
+        return "This run is unfinished: it is still running, or its process died."
+    return ""

@@ -1,0 +1,84 @@
+"""A table of runs, one to a line."""
+
+from collections.abc import Callable, Iterator, Sequence
+from datetime import date, datetime
+from typing import NamedTuple
+
+from rich.cells import cell_len
+
+from loopsight.store import RunSummary
+from loopsight.views import text
+from loopsight.views.terminal.findings import STYLES
+from loopsight.views.terminal.lines import DIM, Line, Part, preview
+from loopsight.views.terminal.steps import outcome_style
+
+_ROOM_FOR_QUESTION = 24
+
+
+class _Column(NamedTuple):
+    title: str
+    cell: Callable[[RunSummary], Part]
+    rank: int = 0
+    """On a narrow screen, the highest goes first; 0 always stays."""
+    right: bool = False
+
+
+def _started(run: RunSummary) -> Part:
+    if run.started_at is None:
+        return Part("")
+    at = datetime.fromtimestamp(run.started_at)
+    return Part(f"{at:%H:%M:%S}" if at.date() == date.today() else f"{at:%Y-%m-%d %H:%M}", DIM)
+
+
+def _agent(run: RunSummary) -> Part:
+    name = text.clip(run.agent or "", 20)
+    return Part(f"↳ {name or 'sub-agent'}" if run.parent_id else name)
+
+
+def _causes(run: RunSummary) -> Part:
+    if run.severity is None:
+        return Part("")
+    more = f" +{len(run.causes) - 1}" if len(run.causes) > 1 else ""
+    return Part(text.printable(run.causes[0]) + more, STYLES[run.severity] or DIM)
+
+
+_COLUMNS = (
+    _Column("RUN", lambda run: Part(text.short_id(run.id))),
+    _Column("STARTED", _started, 1),
+    _Column("AGENT", _agent, 2),
+    _Column("THREAD", lambda run: Part(text.printable(run.thread_id or "")), 8),
+    _Column("OUTCOME", lambda run: Part(run.outcome, outcome_style(run.outcome))),
+    _Column("TURNS", lambda run: Part(f"{run.model_calls:,}"), 3, True),
+    _Column("TOOLS", lambda run: Part(f"{run.tool_calls:,}"), 4, True),
+    _Column("TIME", lambda run: Part(text.duration(run.duration)), 5, True),
+    _Column(
+        "TOKENS", lambda run: Part(f"{run.total_tokens:,}" if run.total_tokens else ""), 7, True
+    ),
+    _Column("COST", lambda run: Part(text.cost(run.cost)), 6, True),
+    _Column("FINDING", _causes),
+)
+
+
+def listing(runs: Sequence[RunSummary], width: int) -> Iterator[Line]:
+    """A heading and the runs, without the columns that are empty or do not fit."""
+    cells = {column: [Part(column.title, DIM), *map(column.cell, runs)] for column in _COLUMNS}
+    sizes = {
+        column: max(cell_len(part.text) for part in parts) + 2
+        for column, parts in cells.items()
+        if any(part.text for part in parts[1:])
+    }
+    asks = any(run.question for run in runs)
+    for column in sorted(sizes, key=lambda column: -column.rank):
+        wanted = _ROOM_FOR_QUESTION if asks and column.rank > 2 else 0
+        if column.rank and sum(sizes.values()) + wanted > width:
+            del sizes[column]
+    asks = asks and sum(sizes.values()) + 16 <= width
+    questions = [Part("QUESTION", DIM), *(preview(run.question) for run in runs)]
+    for row, question in enumerate(questions):
+        head = []
+        for column, size in sizes.items():
+            part = cells[column][row]
+            padding = " " * (size - 2 - cell_len(part.text))
+            head += [Part(padding), part] if column.right else [part, Part(padding)]
+            head.append(Part("  "))
+        yield Line(tuple(head), (question,) if asks else ())
