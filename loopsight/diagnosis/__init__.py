@@ -1,0 +1,11 @@
+"""Records in, findings out: offline, deterministic, and with one small rule for each cause."""
+
+from loopsight.diagnosis.catalog import CAUSES
+from loopsight.diagnosis.findings import examine
+from loopsight.diagnosis.gates import gates_reached
+from loopsight.diagnosis.rule import Rule
+from loopsight.diagnosis.rules.registered.bad_definition import check_definitions
+from loopsight.diagnosis.watch import Watch
+from loopsight.diagnosis.why import explain
+
+__all__ = ["CAUSES", "Rule", "Watch", "check_definitions", "examine", "explain", "gates_reached"]

@@ -1,0 +1,1 @@
+"""One module for each cause, grouped by gate. Each defines `RULE`."""

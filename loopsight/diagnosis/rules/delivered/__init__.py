@@ -1,0 +1,1 @@
+"""Did the model get to read the result?"""

@@ -1,0 +1,58 @@
+"""The model was sent something other than the result."""
+
+from loopsight.diagnosis import definitions
+from loopsight.diagnosis.case import Case
+from loopsight.diagnosis.rule import Rule
+from loopsight.diagnosis.wording import clip, count, outcome, owner, pattern
+from loopsight.records import Finding, Gate, RunKind, Severity, Status, ToolCall
+
+RULE = Rule(
+    id="result-altered",
+    gate=Gate.DELIVERED,
+    explanation="The result was cleared, summarised or cut before the model first saw it. What "
+    "happens to a result after the model has read it does not count.",
+    example="ContextEditingMiddleware(edits=[ClearToolUsesEdit(trigger=100, keep=0)])",
+    fix="Have that step spare the newest results (keep=...), or make the tool return less.",
+    severity="A warning; info for redaction, for an edit that keeps most of the text, for a "
+    "result moved to a file, and where another node's model came next.",
+)
+
+
+@RULE.on_call
+def check(case: Case, call: ToolCall) -> Finding | None:
+    if call.alteration is None or call.status is not Status.OK or call.direct:
+        return None
+    who = owner(call.altered_by, "a wrap_model_call hook")
+    if case.run.kind is RunKind.WORKFLOW:
+        who = (
+            f"the node {call.altered_by}" if call.altered_by else "the code that builds the prompt"
+        )
+    turn, after = case.turn_of(call), case.turn_after(call)
+    if call.alteration == "dropped" and after and call.name in after.unanswered_calls:
+        return None  # Its call was sent without it, which is broken-history.
+    seen, size = call.seen_as, call.result_chars or 0
+    if call.alteration == "dropped":
+        what, evidence = "removed", outcome(call)
+        is_meant = bool(turn and after and turn.node != after.node)
+    else:
+        what = "changed"
+        evidence = f"{clip(call.result or '', 200)} was sent as {clip(seen or '(nothing)', 200)}"
+        is_meant = who.startswith("PII") or (
+            seen is not None and _keeps_it(call.result or "", seen)
+        )
+    return RULE.found(
+        Severity.INFO if is_meant else Severity.WARNING,
+        f"{call.name} returned {count(size, 'character')}, and {who} {what} the result before "
+        "the model first saw it.",
+        at=call,
+        evidence=evidence,
+    )
+
+
+def _keeps_it(result: str, seen: str) -> bool:
+    if pattern(r"(?i)redacted|\*{4}|saved in the filesystem").search(seen[:2000]):
+        return True
+    before = definitions.words(result)
+    return len(seen) >= 0.8 * len(result) and 2 * len(before & definitions.words(seen)) >= len(
+        before
+    )

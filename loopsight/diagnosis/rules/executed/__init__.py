@@ -1,0 +1,1 @@
+"""Did the tool run, and run well?"""

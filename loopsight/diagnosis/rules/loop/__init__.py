@@ -1,0 +1,1 @@
+"""Did the loop as a whole come to a proper end?"""

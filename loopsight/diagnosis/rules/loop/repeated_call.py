@@ -1,0 +1,121 @@
+"""The same call keeps getting the same result."""
+
+import json
+from dataclasses import dataclass
+
+from loopsight.diagnosis.case import Case
+from loopsight.diagnosis.rule import Rule
+from loopsight.diagnosis.wording import (
+    outcome,
+    pattern,
+)
+from loopsight.masking import CUT, MASK
+from loopsight.records import (
+    Finding,
+    Severity,
+    Status,
+    ToolCall,
+    ToolKind,
+)
+
+RULE = Rule(
+    id="repeated-call",
+    gate=None,
+    explanation="The same call got the same result at three turns or more. It is reported at "
+    "once, while the run goes on, since `create_agent` allows 9,999 steps.",
+    example='search(query="oslo") -> No results, three times',
+    fix="Have the result say what went wrong and what to try instead, and cap the tool with "
+    "ToolCallLimitMiddleware.",
+    severity="An error; info for polling, for a look at something between other work or after "
+    "a new question, and where masking hides whether the calls differ.",
+    explains=("step-limit",),
+    run_wide=True,
+)
+
+TIMES = 3
+_POLLING_TIMES = 20
+_WAITING = (
+    r"(?i)\b(?:pending|running|queued|in.?progress|processing|waiting|not (?:yet|ready|done|"
+    r"finished)|still|starting|building|provisioning|deploying)\b"
+    r"|(?:done|ready|finished|complete)\W{1,4}false"
+)
+_POLLS = r"(?i)(?:^|[_.-])(?:poll|wait|sleep|scroll|press|click|roll|flip|random)"
+
+
+@dataclass(slots=True)
+class _Repeat:
+    turn: int | None
+    novelty: int
+    """How many different calls and questions the run had when this was last made."""
+    times: int = 1
+    idle: int = 0
+    """The repeats with nothing new since the one before."""
+
+
+class Repeats:
+    """Counts calls one by one, in constant time for each."""
+
+    def __init__(self, case: Case) -> None:
+        self._case = case
+        self._seen: dict[tuple[str, int], _Repeat] = {}
+
+    def add(self, call: ToolCall) -> Finding | None:
+        if call.result is None or call.kind is ToolKind.PROVIDER:
+            return None
+        arguments = json.dumps(call.arguments, sort_keys=True, default=str)
+        key = call.name, hash((arguments, call.result))
+        turn = self._case.turn_of(call)
+        questions = turn.role_counts.get("user", 0) if turn and self._case.is_saved else 0
+        repeat = self._seen.get(key)
+        if repeat is None:
+            self._seen[key] = _Repeat(call.turn, len(self._seen) + 1 + questions)
+            return None
+        if repeat.turn == call.turn:  # Side by side, the model could not know the result.
+            return None
+        novelty = len(self._seen) + questions
+        repeat.times += 1
+        repeat.idle += novelty == repeat.novelty
+        repeat.turn, repeat.novelty = call.turn, novelty
+        if repeat.times < TIMES:
+            return None
+        summary = f"{call.name} was called {repeat.times} times with the same arguments and result."
+        excuse = _excuse(call, arguments, repeat)
+        return RULE.found(
+            Severity.INFO if excuse else Severity.ERROR,
+            f"{summary} {excuse}".strip(),
+            at=call,
+            evidence=outcome(call),
+            proven=not excuse,
+        )
+
+
+def _excuse(call: ToolCall, arguments: str, repeat: _Repeat) -> str:
+    if repeat.times >= _POLLING_TIMES and repeat.idle:
+        return ""
+    if MASK in arguments or "characters cut" in arguments or CUT in (call.result or ""):
+        return "Masking or cutting may hide a difference."
+    if call.status is not Status.OK:
+        return ""
+    if pattern(_WAITING).search(call.result or "", 0, 300) or pattern(_POLLS).search(call.name):
+        return "It looks like polling, or an action that is meant to be repeated."
+    return "" if repeat.idle else "Something new happened in between each time."
+
+
+@RULE.on_call
+def check(case: Case, call: ToolCall) -> Finding | None:
+    """Each repeat is only told once, with its final count."""
+    if len(case.run.tool_calls) < TIMES:
+        return None
+    if RULE.id not in case.notes:
+        repeats, worst = Repeats(case), dict[str, Finding]()
+        for finding in filter(None, map(repeats.add, case.run.tool_calls)):
+            known = worst.get(finding.tool or "")
+            if (
+                not known
+                or known.severity is Severity.INFO
+                or finding.severity is not Severity.INFO
+            ):
+                worst[finding.tool or ""] = finding
+        case.notes[RULE.id] = {finding.tool_call: finding for finding in worst.values()}
+    found: Finding | None = case.notes[RULE.id].get(call.index)
+    return found

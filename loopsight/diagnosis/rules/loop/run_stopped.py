@@ -1,0 +1,39 @@
+"""The run ended early, for a reason that no other rule names."""
+
+from loopsight.diagnosis.case import Case
+from loopsight.diagnosis.rule import Rule
+from loopsight.diagnosis.wording import raised
+from loopsight.records import Finding, Outcome, Severity
+
+RULE = Rule(
+    id="run-stopped",
+    gate=None,
+    explanation="The run ended before the tool got further, and no other cause says why: a node "
+    "or a middleware raised, the caller cancelled it, it is paused, or the record stops.",
+    example="for chunk in agent.stream(question):\n    break",
+    fix="Let the run finish: read its stream to the end, and check the caller's timeout.",
+    severity="An error if the run raised; otherwise it only answers `why`.",
+)
+
+
+def describe(case: Case) -> Finding:
+    run = case.run
+    where = f" in {run.ended_by}" if run.ended_by else ""
+    if run.error:
+        summary = f"{run.error.type} was raised{where}, and ended the run."
+        fix = "Fix or catch the exception; its traceback went to the agent's caller."
+        return RULE.found(Severity.ERROR, summary, evidence=raised(run.error), fix=fix)
+    fix = RULE.fix
+    if case.is_saved:
+        summary, fix = "The conversation has no reply from the model.", "Save it after the reply."
+    elif run.outcome is Outcome.CANCELLED:
+        summary = "The run was cancelled before the tool got further."
+    elif run.outcome is Outcome.INTERRUPTED:
+        summary, fix = f"The run is paused{where}.", "Resume it, and ask about the resumed run."
+    elif run.outcome is Outcome.UNFINISHED:
+        summary = "The record stops here. The run is still going, or its process died."
+        fix = "Ask again once the run has ended."
+    else:
+        summary = f"The run ended{where} before the model was asked."
+        fix = "Look at the middleware or the edge that ended it."
+    return RULE.found(Severity.INFO, summary, fix=fix)

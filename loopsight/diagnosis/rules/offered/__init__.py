@@ -1,0 +1,1 @@
+"""Was the model told of the tool, and free to call it?"""

@@ -1,0 +1,1 @@
+"""Does the agent have the tool?"""

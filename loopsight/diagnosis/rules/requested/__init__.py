@@ -1,0 +1,1 @@
+"""Did the model ask for the tool, in a form that LangChain understood?"""

@@ -1,0 +1,81 @@
+"""The model called a name that no tool has."""
+
+from dataclasses import replace
+
+from loopsight.diagnosis.case import Case
+from loopsight.diagnosis.rule import Rule
+from loopsight.diagnosis.wording import clip, nearest, outcome, pattern
+from loopsight.records import Finding, Gate, Reason, Severity, Status, ToolCall, ToolKind
+
+RULE = Rule(
+    id="unknown-tool",
+    gate=Gate.REQUESTED,
+    explanation="The model called a name that it was not offered: a near miss, two names fused, "
+    "a name with a control token attached, or an invention. The finding's `tool` is the one "
+    "that was meant, where that is clear.",
+    example="get_weather<|channel|>commentary",
+    fix="Use the tools' exact names in the prompt, and mention no tool that the agent lacks.",
+    severity="An error; info if the model corrected itself.",
+    explains=("tool-failed", "not-routed"),
+)
+
+
+@RULE.on_call
+def check(case: Case, call: ToolCall) -> Finding | None:
+    if call.status is Status.OK:
+        return None
+    if call.reason is not Reason.UNKNOWN_TOOL and not _is_stray(case, call):
+        return None
+    name = clip(call.name, 80)
+    if call.name in case.offered:
+        summary = f"The model called {name} as offered, but the node that runs tools lacks it."
+        fix = "Give the ToolNode the same tools as bind_tools."
+        return RULE.found(Severity.ERROR, summary, at=call, evidence=outcome(call), fix=fix)
+    meant, how, fix = _meant(call.name[:300], case.known or _suggested(call))
+    summary = f"The model called {name!r}, which is no tool that it was offered.{how}"
+    severity = Severity.ERROR
+    if case.succeeds_after(meant, call.turn):
+        severity, summary = Severity.INFO, f"{summary} A later call went through."
+    finding = RULE.found(severity, summary, at=call, evidence=outcome(call), fix=fix)
+    return replace(finding, tool=meant)
+
+
+def _is_stray(case: Case, call: ToolCall) -> bool:
+    """Nothing said that the name is unknown, but the lists do."""
+    if call.status is Status.BLOCKED or call.kind is not ToolKind.FUNCTION or call.turn is None:
+        return False
+    if call.attempts and not case.is_saved and call.reason is Reason.RAISED:
+        return False
+    return bool(case.offered) and call.name not in case.known
+
+
+def _suggested(call: ToolCall) -> list[str]:
+    """`ToolNode` lists the real tools in its complaint."""
+    found = pattern(r"try one of \[([^\]]*)\]").search(call.result or "")
+    return found[1].split(", ") if found else []
+
+
+def _meant(name: str, names: list[str]) -> tuple[str | None, str, str | None]:
+    inside = sorted((known for known in names if known and known in name), key=len, reverse=True)
+    for known in inside:
+        rest = name.replace(known, "", 1)
+        if rest.strip("_-, ") in names or not rest.replace(known, ""):
+            return (
+                known if name.startswith(known) else rest.strip("_-, "),
+                " It is two names fused.",
+                "The server or the client merged parallel calls as they streamed. Upgrade it, or "
+                "set parallel_tool_calls=False.",
+            )
+        if pattern(r"[<>|\[\]{(\n]").search(rest):
+            return (
+                known,
+                f" It is {known} with a piece of the call's syntax attached.",
+                "The server's tool parser does not fit this model. Upgrade it, or choose the "
+                "parser made for the model.",
+            )
+        if rest.endswith((".", ":", "/", "__")) and name.endswith(known):
+            return known, f" It is {known} with a prefix.", None
+    near = nearest(name, names) or [
+        known for known in names if len(name) > 3 and (name in known or known in inside)
+    ]
+    return (near[0], f" It probably meant {near[0]}.", None) if near else (None, "", None)
