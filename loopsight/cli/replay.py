@@ -1,0 +1,80 @@
+"""`loopsight replay`: experiments on a recorded model call."""
+
+from pathlib import Path
+
+import click
+
+from loopsight.cli import common
+
+
+@click.command("replay", epilog=common.RUN_HELP)
+@click.argument("tool")
+@common.run_argument
+@click.option(
+    "--model",
+    metavar="NAME",
+    required=True,
+    help="PROVIDER:MODEL, such as openai:gpt-5-mini. It is never taken from the run.",
+)
+@click.option(
+    "--base-url",
+    metavar="URL",
+    help="The model's server. With a bare model name: an OpenAI-compatible one, sent no key.",
+)
+@click.option(
+    "-n",
+    type=click.IntRange(min=1),
+    default=10,
+    show_default=True,
+    metavar="N",
+    help="Model calls for each variant.",
+)
+@click.option(
+    "--turn",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="The model call to replay. [default: the one that `why` names]",
+)
+@click.option("--description", metavar="TEXT", help="Another description to try for the tool.")
+@click.option("--yes", "-y", is_flag=True, help="Spend without asking.")
+@common.thread_option
+@common.store_option
+@common.json_option
+def command(
+    tool: str,
+    source: str | None,
+    model: str,
+    base_url: str | None,
+    n: int,
+    turn: int | None,
+    description: str | None,
+    yes: bool,
+    thread: str | None,
+    store: Path | None,
+    as_json: bool,
+) -> None:
+    """Find what makes the model pass over a tool.
+
+    Sends a recorded request again: unchanged, with only TOOL, without the system prompt, without
+    earlier history, and with your description. No tool is ever run.
+
+    Exits 1 if the unchanged request got no reply, and 130 after Ctrl-C.
+    """
+    run = common.open_run(source, thread, store)
+
+    from loopsight.replays import ReplayError, replay
+    from loopsight.replays.models import open_model
+
+    try:
+        chat = open_model(model, base_url)
+        report = replay(run, tool, chat, n=n, turn=turn, description=description, yes=yes)
+    except ReplayError as error:
+        raise common.InputError(str(error)) from error
+    if as_json:
+        common.echo_json(report.to_json())
+    else:
+        common.echo(str(report))
+    if report.interrupted:
+        raise click.exceptions.Exit(130)
+    if not report.results["unchanged"].replies:
+        raise click.exceptions.Exit(1)

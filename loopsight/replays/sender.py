@@ -1,0 +1,138 @@
+"""Put a recorded request to the user's chat model."""
+
+import inspect
+from collections import deque
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
+from langchain_core.messages.tool import invalid_tool_call, tool_call
+
+from loopsight.records import ModelCall, ToolDefinition
+from loopsight.replays.variants import FORCING, Prompt, ReplayError
+
+# A recorded setting, and the fields under which clients keep it. Only these are ever set, so a
+# file cannot move the endpoint or add a header.
+_FIELDS = {
+    "frequency_penalty": ("frequency_penalty",),
+    "max_tokens": ("max_tokens", "max_output_tokens", "num_predict"),
+    "num_ctx": ("num_ctx",),
+    "presence_penalty": ("presence_penalty",),
+    "reasoning_effort": ("reasoning_effort",),
+    "temperature": ("temperature",),
+    "top_k": ("top_k",),
+    "top_p": ("top_p",),
+}
+
+
+class Sender:
+    """A copy of `model` with the settings of `call`. `gaps` says what could not be matched."""
+
+    def __init__(self, model: BaseChatModel, call: ModelCall) -> None:
+        self.name = _name_of(model)
+        self.gaps: list[str] = []
+        self._binding: dict[str, Any] = {}
+        if call.tool_choice:  # "any" is the spelling that every client knows.
+            self._binding["tool_choice"] = (
+                "any" if call.tool_choice in FORCING else call.tool_choice
+            )
+
+        settings = dict(call.settings)
+        self._stop = settings.pop("stop", None)
+        # A cache or a fixed seed would give one answer many times over.
+        fields: dict[str, Any] = {"cache": False}
+        if settings.pop("seed", None) is not None or getattr(model, "seed", None) is not None:
+            self.gaps.append("The seed is left out, so that replies are independent samples.")
+            fields |= {"seed": None} if "seed" in type(model).model_fields else {}
+        if settings.pop("response_format", None):
+            self.gaps.append("The request demanded JSON. The record lacks that format.")
+        if call.model and _bare(call.model) != _bare(self.name):
+            # Models differ in what they accept, so another one keeps its own settings.
+            self.gaps.append(
+                f"The run used {call.model}. This is {self.name}, with its own settings."
+            )
+        else:
+            fields |= self._match(model, settings)
+        self.model = model.model_copy(update=fields)
+        self.token_limit: int | None = next(
+            (fields[name] for name in _FIELDS["max_tokens"] if name in fields), None
+        )
+
+    def _match(self, model: BaseChatModel, settings: dict[str, Any]) -> dict[str, Any]:
+        fields, known = {}, type(model).model_fields
+        for setting, names in _FIELDS.items():
+            name = next((name for name in names if name in known), None)
+            if name and setting in settings:
+                fields[name] = settings.pop(setting)
+            elif name and (value := getattr(model, name)) not in (None, known[name].default):
+                self.gaps.append(f"This model sets {setting}={value}; the record has none.")
+        parallel = "parallel_tool_calls"
+        if parallel in settings and parallel in inspect.signature(model.bind_tools).parameters:
+            self._binding[parallel] = settings.pop(parallel)
+        if settings:
+            lost = ", ".join(f"{name}={value}" for name, value in settings.items())
+            self.gaps.append(f"This model's client cannot take the recorded {lost}.")
+        return fields
+
+    def prepare(self, prompt: Prompt) -> Callable[[], AIMessage]:
+        """A function that sends `prompt`. Tools go as schemas, so there is nothing to run."""
+        try:
+            bound = self.model.bind_tools(list(map(_schema, prompt.tools)), **self._binding)
+            messages = list(_messages(prompt))
+        except NotImplementedError:
+            raise ReplayError(f"{type(self.model).__name__} cannot be given tools.") from None
+        except Exception as error:
+            raise ReplayError(f"{self.name} cannot take the recorded request: {error}") from error
+        return partial(bound.invoke, messages, stop=self._stop)
+
+
+def _name_of(model: BaseChatModel) -> str:
+    names = (getattr(model, field, None) for field in ("model_name", "model", "model_id"))
+    return next((name for name in names if name and isinstance(name, str)), type(model).__name__)
+
+
+def _bare(name: str) -> str:
+    return name.removeprefix("models/").removesuffix(":latest")
+
+
+def _schema(tool: ToolDefinition) -> dict[str, Any]:
+    parameters = tool.parameters or {"type": "object", "properties": {}}
+    function = {"name": tool.name, "description": tool.description, "parameters": parameters}
+    return {"type": "function", "function": function}
+
+
+def _messages(prompt: Prompt) -> Iterator[BaseMessage]:
+    if prompt.system:
+        yield SystemMessage(prompt.system)
+    unanswered: deque[str] = deque()
+    for place, message in enumerate(prompt.messages):
+        if message.role == "assistant":
+            # Saved conversations may lack the ids that providers demand.
+            ids = [
+                request.id or f"call_{place}_{index}"
+                for index, request in enumerate(message.calls + message.invalid_calls)
+            ]
+            unanswered = deque(ids)
+            yield AIMessage(
+                message.text or message.refusal,
+                tool_calls=[
+                    tool_call(name=request.name, args=request.arguments, id=call_id)
+                    for request, call_id in zip(message.calls, ids, strict=False)
+                ],
+                invalid_tool_calls=[
+                    invalid_tool_call(name=request.name, args=request.raw, id=call_id)
+                    for request, call_id in zip(
+                        message.invalid_calls, ids[len(message.calls) :], strict=True
+                    )
+                ],
+            )
+        elif message.role == "tool":
+            call_id = message.call_id or (unanswered[0] if unanswered else f"call_{place}")
+            if call_id in unanswered:
+                unanswered.remove(call_id)
+            status = "error" if message.is_error else "success"
+            yield ToolMessage(message.text, tool_call_id=call_id, name=message.name, status=status)
+        else:
+            yield (SystemMessage if message.role == "system" else HumanMessage)(message.text)

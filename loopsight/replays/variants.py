@@ -1,0 +1,149 @@
+"""Choose the turn to replay, and the changes to try on its request."""
+
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+
+from loopsight.records import Message, ModelCall, Run, ToolDefinition
+from loopsight.views.text import plural
+
+UNCHANGED = "unchanged"
+LABELS = {
+    UNCHANGED: "unchanged",
+    "only-tool": "only this tool",
+    "no-system-prompt": "no system prompt",
+    "no-history": "no earlier history",
+    "description": "your description",
+}
+FORCING = frozenset({"any", "required"})
+
+
+class ReplayError(Exception):
+    """The replay cannot start. The message says why, and what to do."""
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    """What one variant sends."""
+
+    system: str | None
+    messages: tuple[Message, ...]
+    tools: tuple[ToolDefinition, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Skipped:
+    """A variant that does not apply."""
+
+    reason: str
+
+
+def choose_call(run: Run, tool: str, turn: int | None) -> ModelCall:
+    """The call of `turn`; by default the one at which `why` says that the tool was passed over."""
+    if not run.model_calls:
+        raise ReplayError("This run has no model call to replay.")
+    if not run.has_content:
+        raise ReplayError(
+            "This run was recorded without content, so its request is unknown. "
+            "Record it again with capture_content=True."
+        )
+    if turn is not None and not 1 <= turn <= len(run.model_calls):
+        raise ReplayError(
+            f"There is no turn {turn}: this run has {plural(len(run.model_calls), 'model call')}."
+        )
+    calls = run.model_calls if turn is None else [run.model_calls[turn - 1]]
+    offering = [call for call in calls if tool in call.tools_offered]
+    if not offering:
+        raise ReplayError(_never_offered(run, calls, tool, turn))
+    free = [call for call in offering if call.tool_choice in (None, "auto", tool, *FORCING)]
+    if not free:
+        raise ReplayError(
+            f"tool_choice was {offering[-1].tool_choice!r}, so the model was not free to call "
+            f"{tool}. Release it; `loopsight why {tool}` says how."
+        )
+    missed = [call for call in free if not was_requested(call, tool)] or free
+    blamed = run.why(tool).turn if len(missed) > 1 else None
+    call = next((call for call in missed if call.turn == blamed), missed[-1])
+    _check_definition(call, tool)
+    return call
+
+
+def was_requested(call: ModelCall, tool: str) -> bool:
+    return call.reply is not None and any(request.name == tool for request in call.reply.calls)
+
+
+def _never_offered(run: Run, calls: list[ModelCall], tool: str, turn: int | None) -> str:
+    if not run.offers_known:
+        return (
+            "This conversation does not say which tools were sent. Save the whole request, "
+            "with its `tools`, or pass `tools` to diagnose()."
+        )
+    names = {name for call in calls for name in call.tools_offered}
+    near = get_close_matches(tool, sorted(names), n=1)
+    advice = f"Did you mean {near[0]}?" if near else f"`loopsight why {tool}` names the cause."
+    place = "in this run" if turn is None else f"at turn {turn}"
+    return f"{tool} was not offered to the model {place}, so there is no choice to replay. {advice}"
+
+
+def _check_definition(call: ModelCall, tool: str) -> None:
+    definition = next((each for each in call.tools if each.name == tool), None)
+    if definition is None:
+        raise ReplayError(f"The record names {tool}, but lacks its definition.")
+    if definition.builtin:
+        raise ReplayError(f"The provider runs {tool} itself, and a replay never runs a tool.")
+    if not call.messages and not call.system_prompt:
+        raise ReplayError(f"The record lacks the messages of turn {call.turn}.")
+
+
+def recorded_prompt(call: ModelCall) -> Prompt:
+    # A provider would run its own tools, so they stay out.
+    tools = tuple(tool for tool in call.tools if not tool.builtin)
+    return Prompt(call.system_prompt, tuple(call.messages), tools)
+
+
+def variants(call: ModelCall, tool: str, description: str | None) -> dict[str, Prompt | Skipped]:
+    """Every variant by name. Each differs from the recorded request in one thing."""
+    prompt = recorded_prompt(call)
+    return {
+        UNCHANGED: prompt,
+        "only-tool": _only_tool(prompt, tool, call.tool_choice),
+        "no-system-prompt": _no_system_prompt(prompt),
+        "no-history": _no_history(prompt),
+        "description": _described(prompt, tool, description),
+    }
+
+
+def _only_tool(prompt: Prompt, tool: str, choice: str | None) -> Prompt | Skipped:
+    kept = tuple(each for each in prompt.tools if each.name == tool)
+    if kept == prompt.tools:
+        return Skipped("no other tool was offered")
+    if choice in FORCING:
+        return Skipped("tool_choice demands a call, so a lone tool would always win")
+    return replace(prompt, tools=kept)
+
+
+def _no_system_prompt(prompt: Prompt) -> Prompt | Skipped:
+    if not prompt.system:
+        return Skipped("the request has no system prompt")
+    if not prompt.messages:
+        return Skipped("the request has nothing but the system prompt")
+    return replace(prompt, system=None)
+
+
+def _no_history(prompt: Prompt) -> Prompt | Skipped:
+    # What follows the question stays: it is the work in hand, and keeps calls with their results.
+    start = max((i for i, m in enumerate(prompt.messages) if m.role == "user"), default=0)
+    if start == 0:
+        return Skipped("nothing comes before the last user message")
+    return replace(prompt, messages=prompt.messages[start:])
+
+
+def _described(prompt: Prompt, tool: str, description: str | None) -> Prompt | Skipped:
+    if description is None:
+        return Skipped("none was given")
+    tools = tuple(
+        replace(each, description=description) if each.name == tool else each
+        for each in prompt.tools
+    )
+    if tools == prompt.tools:
+        return Skipped("it is the same as the recorded one")
+    return replace(prompt, tools=tools)
