@@ -1,11 +1,12 @@
 """What a model call cost: by the user's own prices, or else those of `genai-prices`."""
 
 import math
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from datetime import UTC, datetime
 from functools import lru_cache
-from threading import Thread
+from threading import RLock, Thread
 from time import time
 from typing import Any, NamedTuple
 
@@ -16,6 +17,11 @@ from loopsight.records import ModelCall, Usage
 _SELF_HOSTED = frozenset({"ollama", "huggingface", "llamacpp", "chatllamacpp", "vllm"})
 _SELLERS = {"anthropic-bedrock": "aws"}
 _loader: Thread | None = None
+_loading = RLock()
+if hasattr(os, "register_at_fork"):  # A child would inherit half a module, and nobody to finish it.
+    os.register_at_fork(
+        before=_loading.acquire, after_in_parent=_loading.release, after_in_child=_loading.release
+    )
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,7 +87,7 @@ class PriceList:
     def expect(self, call: ModelCall) -> None:
         """Hear of a request, so that the known prices load while its reply is awaited."""
         global _loader
-        if _loader is None and call.provider not in _SELF_HOSTED and call.model not in self._own:
+        if _loader is None and _may_be_sold(call) and call.model not in self._own:
             _loader = Thread(target=preload, name="loopsight-prices", daemon=True)
             _loader.start()
 
@@ -91,7 +97,7 @@ class PriceList:
             return None
         if own := self._own.get(call.response_model) or self._own.get(call.model):
             return own.cost(usage)
-        if call.provider in _SELF_HOSTED:
+        if not _may_be_sold(call):
             return None
         # Prices change by date and by time of day, so a look-up is good for a quarter hour.
         quarter = int((call.started_at or time()) // 900)
@@ -101,6 +107,11 @@ class PriceList:
                 if usage.input_tokens > tier.above:
                     return tier.cost(usage)
         return None
+
+
+def _may_be_sold(call: ModelCall) -> bool:
+    is_scripted = (call.response_model or call.model) == "scripted"
+    return call.provider not in _SELF_HOSTED and not is_scripted
 
 
 def preload() -> None:
@@ -114,11 +125,13 @@ def preload() -> None:
 @lru_cache(maxsize=1024)
 def _known(provider: str | None, model: str, quarter: int) -> tuple[_Tier, ...]:
     """A model's tiers, highest first. `calc_price` itself is too slow for every call."""
-    import genai_prices
-    from genai_prices.data_snapshot import find_provider_by_id, get_snapshot
+    with _loading:
+        import genai_prices
+        from genai_prices.data_snapshot import find_provider_by_id, get_snapshot
 
+        sellers = get_snapshot().providers
     seller = _SELLERS.get(provider or "", provider)
-    if seller and not find_provider_by_id(get_snapshot().providers, seller):
+    if seller and not find_provider_by_id(sellers, seller):
         seller = None  # A gateway or a wrapper class: go by the model's name alone.
     try:
         rates = genai_prices.calc_price(

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from loopsight.exporters.jsonl import JsonlExporter
     from loopsight.exporters.logs import StructlogExporter
     from loopsight.exporters.otel import OTelExporter
+    from loopsight.exporters.otel.setup import setup_otel
     from loopsight.exporters.store import StoreExporter
 else:
     __getattr__ = _lazy.exports(
@@ -21,6 +22,7 @@ else:
             "OTelExporter": "loopsight.exporters.otel",
             "StoreExporter": "loopsight.exporters.store",
             "StructlogExporter": "loopsight.exporters.logs",
+            "setup_otel": "loopsight.exporters.otel.setup",
         },
     )
 
@@ -32,4 +34,5 @@ __all__ = [
     "OTelExporter",
     "StoreExporter",
     "StructlogExporter",
+    "setup_otel",
 ]

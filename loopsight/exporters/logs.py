@@ -1,0 +1,209 @@
+"""One structlog event for each step."""
+
+import logging
+import re
+from collections.abc import Hashable
+from typing import Any
+
+import structlog
+
+from loopsight.exporters.base import Exporter
+from loopsight.exporters.clipping import Budget
+from loopsight.records import Failure, Finding, Message, ModelCall, Outcome, Run, Status, ToolCall
+from loopsight.records.calls import Timed
+from loopsight.records.usage import Usage
+
+Fields = dict[str, Any]
+
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+class StructlogExporter(Exporter):
+    """Logs each step as an event, on the agent's thread, so that bound context variables apply.
+
+    It never configures structlog.
+
+    Args:
+        logger: A structlog logger. By default `structlog.get_logger("loopsight")`.
+        capture_content: Whether events carry new messages, replies, arguments, results,
+            evidence and the text of exceptions.
+    """
+
+    def __init__(self, logger: Any = None, capture_content: bool = False) -> None:
+        if isinstance(logger, logging.Logger | logging.LoggerAdapter):
+            raise TypeError("logger must be a structlog logger: pass structlog.wrap_logger(logger)")
+        if logger is not None and not all(hasattr(logger, m) for m in ("info", "warning", "error")):
+            raise TypeError(f"logger must be a structlog logger, not {type(logger).__name__}")
+        if not isinstance(capture_content, bool):
+            raise TypeError(f"capture_content must be True or False, not {capture_content!r}")
+        self.capture_content = capture_content
+        self._logger = structlog.get_logger("loopsight") if logger is None else logger
+        self._destination = ("structlog", None if logger is None else id(logger))
+
+    @property
+    def destination(self) -> Hashable:
+        return self._destination
+
+    def on_run_start(self, run: Run) -> None:
+        fields = {"kind": run.kind, "parent_run_id": run.parent_id, "resumes": run.resumes}
+        self._log("info", "run_started", run, run, fields)
+
+    def on_model_start(self, run: Run, call: ModelCall) -> None:
+        fields = _request(call) | {
+            "role_counts": dict(call.role_counts),
+            "messages_added": call.messages_added,
+            "messages_edited": call.messages_edited,
+            "messages_dropped": call.messages_dropped,
+            "tools_offered": list(call.tools_offered),
+            "tool_choice": call.tool_choice,
+        }
+        if self.capture_content:
+            before = run.model_calls[call.turn - 2] if call.turn and call.turn > 1 else None
+            if not before or before.system_prompt != call.system_prompt:
+                fields["system_prompt"] = _clipped(call.system_prompt)
+            fields["new_messages"] = _new_messages(run, call)
+        self._log("info", "model_call_started", run, call, fields)
+
+    def on_model_end(self, run: Run, call: ModelCall) -> None:
+        requested = call.reply.calls if call.reply else ()
+        fields = _request(call) | {
+            "decision": call.decision,
+            "finish_reason": call.finish_reason,
+            "tools_requested": [request.name for request in requested],
+            "invalid_calls": [request.name for request in call.invalid_calls] or None,
+            "cached": call.cached or None,
+            "duration": _rounded(call.duration),
+            "time_to_first_chunk": _rounded(call.time_to_first_chunk),
+        }
+        fields |= _spending(call.usage, call.cost) | self._failure(call.error)
+        if self.capture_content and call.reply:
+            fields["reply"] = _message(call.reply, Budget())
+        self._log("warning" if call.error else "info", "model_call_ended", run, call, fields)
+
+    def on_tool_start(self, run: Run, call: ToolCall) -> None:
+        if call.attempts:
+            self._log("info", "tool_call_started", run, call, _tool(call))
+
+    def on_tool_end(self, run: Run, call: ToolCall) -> None:
+        fields = _tool(call) | {
+            "status": call.status,
+            "reason": call.reason,
+            "blocked_by": call.blocked_by,
+            "attempts": call.attempts,
+            "result_chars": call.result_chars,
+            "duration": _rounded(call.duration) if call.attempts else None,
+        }
+        fields |= self._failure(call.error)
+        if self.capture_content:
+            fields["arguments"] = _clipped(call.arguments)
+            fields["edited_arguments"] = _clipped(call.edited_arguments)
+            fields["result"] = _clipped(call.result)
+        level = "warning" if call.status is Status.ERROR else "info"
+        self._log(level, "tool_call_ended", run, call, fields)
+
+    def on_finding(self, run: Run, finding: Finding) -> None:
+        fields = {
+            "cause": finding.cause,
+            "severity": finding.severity,
+            "tool": finding.tool,
+            "gate": finding.gate,
+            "turn": finding.turn,
+            "proven": finding.proven,
+            "summary": finding.summary,
+            "fix": finding.fix,
+            "evidence": _clipped(finding.evidence or None) if self.capture_content else None,
+        }
+        self._log(str(finding.severity), "finding", run, run, fields)
+
+    def on_run_end(self, run: Run) -> None:
+        fields = {
+            "outcome": run.outcome,
+            "limit": run.limit,
+            "ended_by": run.ended_by,
+            "model_call_count": len(run.model_calls),
+            "tool_call_count": len(run.tool_calls),
+            "causes": list(dict.fromkeys(finding.cause for finding in run.findings)),
+            "duration": _rounded(run.duration),
+        }
+        fields |= _spending(run.usage, run.cost) | self._failure(run.error)
+        level = {Outcome.ERROR: "error", Outcome.LIMIT: "warning"}.get(run.outcome, "info")
+        self._log(level, "run_ended", run, run, fields)
+
+    def _failure(self, failure: Failure | None) -> Fields:
+        if failure is None:
+            return {}
+        message = _clipped(failure.message) if self.capture_content else None
+        return {"error_type": failure.type, "error_message": message}
+
+    def _log(self, level: str, event: str, run: Run, record: Timed, fields: Fields) -> None:
+        fields = {
+            "run_id": run.id,
+            "agent": run.agent,
+            "thread_id": run.thread_id,
+            **fields,
+            "attributes": dict(run.attributes) or None,
+            "trace_id": record.trace_id,
+            "span_id": record.span_id,
+        }
+        # Renderers escape what is nested, but some print a plain string as it is.
+        plain = {
+            key: _CONTROL.sub(_escape, str(value)) if isinstance(value, str) else value
+            for key, value in fields.items()
+            if value is not None
+        }
+        getattr(self._logger, level)(f"loopsight.{event}", **plain)
+
+
+def _escape(match: re.Match[str]) -> str:
+    return ascii(match[0])[1:-1]
+
+
+def _clipped(value: Any) -> Any:
+    return Budget().data(value)
+
+
+def _rounded(seconds: float | None) -> float | None:
+    return None if seconds is None else round(seconds, 6)
+
+
+def _request(call: ModelCall) -> Fields:
+    return {
+        "turn": call.turn,
+        "attempt": call.attempts if call.earlier_attempts else None,
+        "purpose": call.purpose,
+        "provider": call.provider,
+        "model": call.model,
+        "message_count": call.message_count,
+    }
+
+
+def _tool(call: ToolCall) -> Fields:
+    return {"turn": call.turn, "tool": call.name, "tool_call_id": call.id}
+
+
+def _spending(usage: Usage | None, cost: float | None) -> Fields:
+    if usage is None:
+        return {}
+    details = {name: count for name, count in usage._asdict().items() if count}
+    return {"input_tokens": 0, "output_tokens": 0, **details, "cost": cost}
+
+
+def _new_messages(run: Run, call: ModelCall) -> list[Fields]:
+    """The newest of those that the turn before did not send, as far as they fit."""
+    budget, found = Budget(), []
+    for index in reversed(run.changes(call).added):
+        if budget.is_spent:
+            break
+        found.append(_message(call.messages[index], budget))
+    return found[::-1]
+
+
+def _message(message: Message, budget: Budget) -> Fields:
+    budget.spend(40)
+    found: Fields = {"role": message.role, "text": budget.text(message.text or message.refusal)}
+    if calls := (*message.calls, *message.invalid_calls):
+        found["tool_calls"] = [
+            {"name": call.name, "arguments": budget.data(call.arguments or call.raw or {})}
+            for call in calls
+        ]
+    return found

@@ -1,0 +1,5 @@
+"""Spans and metrics through OpenTelemetry."""
+
+from loopsight.exporters.otel.exporter import OTelExporter
+
+__all__ = ["OTelExporter"]

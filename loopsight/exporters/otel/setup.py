@@ -1,0 +1,198 @@
+"""One call from no OpenTelemetry set-up to an OTLP endpoint or a Prometheus scrape."""
+
+import atexit
+import os
+from collections.abc import Callable, Sequence
+from functools import partial
+from threading import RLock
+from typing import Any
+from uuid import uuid4
+
+from opentelemetry import metrics as metrics_api
+from opentelemetry import trace
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import TracerProvider
+
+from loopsight import health, pricing
+from loopsight.exporters.otel import otlp, prometheus
+from loopsight.exporters.otel.exporter import OTelExporter, is_real
+from loopsight.exporters.otel.instruments import Instruments
+from loopsight.exporters.otel.waiting import finish_within
+from loopsight.process import after_fork
+
+_EXIT_SECONDS = 3.0
+_made: dict[object, "ManagedExporter"] = {}
+
+
+def setup_otel(
+    endpoint: str | None = None,
+    *,
+    prometheus_port: int | range | None = None,
+    prometheus_host: str | None = None,
+    service_name: str | None = None,
+    metrics: bool = True,
+    capture_content: bool | None = None,
+    legacy_metrics: bool = False,
+) -> "ManagedExporter":
+    """Return an `OTelExporter` with the providers that it needs. `OTEL_*` variables apply.
+
+    A provider that the application has set is never replaced, and is used unless an argument
+    names another destination. The same arguments give the same exporter again.
+
+    Args:
+        endpoint: The base URL for OTLP. By default `$OTEL_EXPORTER_OTLP_ENDPOINT`.
+        prometheus_port: Serve metrics on this port rather than push them. Given a range, each
+            worker takes the first port that is free; the exporter's `prometheus_port` says which.
+        prometheus_host: The address to listen on. By default `$OTEL_EXPORTER_PROMETHEUS_HOST`,
+            or else this machine alone.
+        service_name: By default `$OTEL_SERVICE_NAME`.
+        metrics: `False` for a backend that takes only spans.
+        capture_content: As for `OTelExporter`.
+        legacy_metrics: As for `OTelExporter`.
+    """
+    if endpoint is not None:
+        otlp.check_endpoint(endpoint)
+    for name, value in (("prometheus_host", prometheus_host), ("service_name", service_name)):
+        if not isinstance(value, str | None):
+            raise TypeError(f"{name} must be a string, not {type(value).__name__}")
+    if not isinstance(metrics, bool):
+        raise TypeError(f"metrics must be True or False, not {metrics!r}")
+    if prometheus_port is not None and not metrics:
+        raise ValueError("prometheus_port serves metrics, so it cannot go with metrics=False")
+    spans_to, metrics_to = _routes(endpoint, prometheus_port is not None, metrics)
+    ports = prometheus.ports_of(prometheus_port) if metrics_to == "prometheus" else ()
+    key = (endpoint, ports, prometheus_host, service_name, metrics, capture_content, legacy_metrics)
+    if key not in _made:
+        exporter = ManagedExporter(
+            trace.NoOpTracerProvider() if spans_to != "application" else None,
+            metrics_api.NoOpMeterProvider() if metrics_to != "application" else None,
+            capture_content,
+            legacy_metrics=legacy_metrics,
+        )
+        if spans_to == "otlp":
+            otlp.exporter_class("traces")  # Fail before a port is taken.
+        if metrics_to in ("otlp", "prometheus"):
+            exporter._measure(service_name, endpoint, ports, prometheus_host)
+        if spans_to == "otlp":
+            exporter._trace(service_name, endpoint)
+        pricing.preload()
+        atexit.register(exporter.shutdown)
+        after_fork(exporter._forked)
+        _made[key] = exporter
+    return _made[key]
+
+
+def _routes(endpoint: str | None, scraped: bool, metrics: bool) -> tuple[str, str]:
+    """Where spans and metrics go: `otlp`, `prometheus`, `application` or `none`."""
+    if os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true":
+        return "none", "none"
+    spans_to = _setting("OTEL_TRACES_EXPORTER", ("otlp", "none"))
+    metrics_to = _setting("OTEL_METRICS_EXPORTER", ("otlp", "prometheus", "none"))
+    if scraped:
+        metrics_to = "prometheus"
+    elif not metrics:
+        metrics_to = "none"
+    elif not endpoint and is_real(metrics_api.get_meter_provider()):
+        metrics_to = "application"
+    if not endpoint and is_real(trace.get_tracer_provider()):
+        spans_to = "application"
+    elif not spans_to:
+        variables = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
+        has_address = endpoint or any(map(os.environ.get, variables))
+        spans_to = "otlp" if has_address or metrics_to != "prometheus" else "application"
+    return spans_to, metrics_to or "otlp"
+
+
+def _setting(variable: str, known: Sequence[str]) -> str:
+    value = os.environ.get(variable, "").strip().lower()
+    if value and value not in known:
+        health.warn_once(
+            variable,
+            f"setup_otel() ignores {variable}={value!r}: it takes one of {', '.join(known)}. For "
+            "another exporter, set your own provider and use OTelExporter().",
+        )
+        return ""
+    return value
+
+
+def _resource(service_name: str | None) -> Resource:
+    resource = Resource.create({"service.name": service_name} if service_name else {})
+    # Workers that push under one identity overwrite each other. Newer SDKs make an id themselves.
+    return Resource({"service.instance.id": str(uuid4())}).merge(resource)
+
+
+class ManagedExporter(OTelExporter):
+    """An `OTelExporter` that made its providers, and so ends them."""
+
+    prometheus_port: int | None = None
+    """The port on which this process serves its metrics."""
+    _server: Any = None
+    _processor: otlp.CountingProcessor | None = None
+    _measure_again: Callable[[], None] | None = None
+    _metrics_are_inherited = False
+
+    def _trace(self, service_name: str | None, endpoint: str | None) -> None:
+        provider = TracerProvider(resource=_resource(service_name), shutdown_on_exit=False)
+        self._processor = otlp.CountingProcessor(endpoint)
+        provider.add_span_processor(self._processor)
+        self._tracer_provider = provider
+        if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
+            trace.set_tracer_provider(provider)  # So that the user's own spans go along.
+
+    def _measure(
+        self, service_name: str | None, endpoint: str | None, ports: Sequence[int], host: str | None
+    ) -> None:
+        """The provider is not made global, since a forked worker must replace it."""
+        self._measure_again = lambda: self._measure(service_name, endpoint, ports, host)
+        if ports:
+            reader, self._server = prometheus.serve(ports, host)
+            self.prometheus_port = self._server.server_port
+        else:
+            reader = otlp.metric_reader(endpoint)
+        resource = _resource(service_name)
+        self._meter_provider = MeterProvider([reader], resource, shutdown_on_exit=False)
+        super()._find_instruments()
+
+    def _forked(self) -> None:
+        if self._processor:
+            self._processor.forked()
+        if self._server:
+            self._server.socket.close()
+            self._server = self.prometheus_port = None
+        if self._measure_again:
+            self._meter_provider = metrics_api.NoOpMeterProvider()
+            self._renewing, self._metrics_are_inherited = RLock(), True
+
+    def _find_instruments(self) -> Instruments | None:
+        # At a child's first run, not at the fork: most children never run an agent.
+        if self._metrics_are_inherited:
+            with self._renewing:
+                if self._metrics_are_inherited and self._measure_again:
+                    try:
+                        self._measure_again()
+                    except OSError as error:
+                        health.warn_once("no-port", f"This worker serves no metrics. {error}")
+                    finally:
+                        self._metrics_are_inherited = False
+        return super()._find_instruments()
+
+    def shutdown(self, timeout: float = _EXIT_SECONDS) -> bool:
+        """Send what is queued, for up to `timeout` seconds, and stop. This happens at exit."""
+        atexit.unregister(self.shutdown)
+        for key in [key for key, exporter in _made.items() if exporter is self]:
+            del _made[key]
+        actions: list[Callable[[], object]] = []
+        if self._processor:
+            actions.append(self._processor.shutdown)
+        if self._measure_again and isinstance(self._meter_provider, MeterProvider):
+            actions.append(self._meter_provider.shutdown)
+        if self._server:
+            actions.append(partial(_stop, self._server))
+        self._server = self._processor = self._measure_again = None
+        return finish_within(timeout, actions)
+
+
+def _stop(server: Any) -> None:
+    server.shutdown()
+    server.server_close()
