@@ -1,0 +1,137 @@
+"""`loopsight view`"""
+
+import errno
+import os
+import signal
+import sys
+import threading
+import webbrowser
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from loopsight.cli import common
+from loopsight.records import Run, RunKind
+from loopsight.views.text import printable, short_id
+
+if TYPE_CHECKING:
+    from loopsight.views.web.source import Source
+
+DEFAULT_PORT = 5667
+
+
+@click.command()
+@common.run_argument
+@common.thread_option
+@common.store_option
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=DEFAULT_PORT,
+    show_default=True,
+    metavar="N",
+    help="The port on 127.0.0.1; 0 picks a free one.",
+)
+@click.option(
+    "--save",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="Write RUN, or the latest run, as one HTML file and exit.",
+)
+@click.option("--no-browser", is_flag=True, help="Only print the address.")
+def command(
+    source: str | None,
+    thread: str | None,
+    store: Path | None,
+    port: int,
+    save: Path | None,
+    no_browser: bool,
+) -> None:
+    """Open the local web viewer. It only reads, and only this machine can reach it.
+
+    RUN is the start of a run's id, or a file. Without it, the viewer opens on the list of runs.
+    """
+    common.require_extra("view", "The viewer", "starlette", "uvicorn", "jinja2")
+    with _opened(source, thread, store) as (runs, run):
+        if save:
+            _save(runs, run or runs.store.latest(), save, source)
+        else:
+            _serve(runs, run, port, browse=not no_browser and _has_a_desktop())
+
+
+@contextmanager
+def _opened(
+    name: str | None, thread: str | None, store: Path | None
+) -> "Iterator[tuple[Source, Run | None]]":
+    """The runs to browse, and the one to start on."""
+    from loopsight import readers
+    from loopsight.views.web.source import from_runs, from_store
+
+    file = _file_in(name)
+    if file and file.suffix == ".db":
+        name, file, store = None, None, file
+    if not file:
+        source = from_store(store)
+        source.store.revision()  # A damaged or newer store is reported now, in the terminal.
+        yield source, common.open_run(name, thread, store) if name is not None or thread else None
+        return
+    reading = readers.open_runs(name, thread=thread)
+    for warning in reading.warnings:
+        common.note(f"Warning: {warning}")
+    runs = reading.runs
+    top = [run for run in runs if run.parent_id is None] or runs
+    if (thread or not Path(name or "").exists()) and top[0].kind != RunKind.CONVERSATION:
+        runs = readers.read_file(file).runs  # The chosen run's sub-agents are in there too.
+    with from_runs(runs, str(file), reading.warnings) as source:
+        yield source, top[0] if len(top) == 1 else None
+
+
+def _file_in(name: str | None) -> Path | None:
+    """The file in `chat.json` or `chat.json#3`."""
+    for candidate in filter(None, [name, (name or "").rpartition("#")[0]]):
+        with suppress(OSError):  # The name is too long for a file.
+            if Path(candidate).exists():
+                return Path(candidate)
+    return None
+
+
+def _save(source: "Source", run: Run, path: Path, name: str | None) -> None:
+    from loopsight.views.web.saved import saved_page
+
+    if path.exists() and any(path.samefile(p) for p in (source.store.path, _file_in(name)) if p):
+        raise common.InputError(f"{path} is where the run comes from. Save it to another file.")
+    path.write_bytes(saved_page(source.story(run)).encode("utf-8"))
+    common.echo(printable(f"Saved run {short_id(run.id)} to {path}"))
+
+
+def _serve(source: "Source", run: Run | None, port: int, *, browse: bool) -> None:
+    from loopsight.views.web.app import viewer
+    from loopsight.views.web.rendering import run_url
+    from loopsight.views.web.server import listen, server_for
+
+    try:
+        listener = listen(port)
+    except OSError as error:
+        in_use = error.errno == errno.EADDRINUSE
+        problem = "is in use" if in_use else f"cannot be used ({error.strerror})"
+        raise common.InputError(
+            f"Port {port} {problem}. Choose another with --port N, or any free one with --port 0."
+        ) from error
+    # Ending as Ctrl+C does lets a file's temporary store be deleted.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with listener, suppress(KeyboardInterrupt):
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}{run_url(run.id) if run else '/'}"
+        common.note(f"Viewing {source.name}. Press Ctrl+C to stop.")
+        common.echo(url)
+        if browse:
+            threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()
+        server_for(viewer(source)).run([listener])
+
+
+def _has_a_desktop() -> bool:
+    """Without one, `webbrowser` may start a text browser over the terminal."""
+    windows = any(os.environ.get(name) for name in ("DISPLAY", "WAYLAND_DISPLAY"))
+    return sys.stdout.isatty() and (windows or sys.platform in ("darwin", "win32"))

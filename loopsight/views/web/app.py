@@ -1,0 +1,96 @@
+"""The viewer's routes. They only read, and docs/viewer.md lists them all."""
+
+import re
+from collections.abc import Callable
+from functools import partial
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp
+
+from loopsight.store import StoreError
+from loopsight.views.diagrams import diagram
+from loopsight.views.diagrams.api import Kind
+from loopsight.views.text import short_id
+from loopsight.views.web import pages
+from loopsight.views.web.guard import Guard
+from loopsight.views.web.rendering import compile_templates, render
+from loopsight.views.web.saved import DIAGRAMS, saved_page
+from loopsight.views.web.source import Source
+
+_HEADINGS = {400: "That cannot be shown", 404: "Not found", 405: "The viewer is read-only"}
+
+
+def viewer(source: Source) -> ASGIApp:
+    def page(path: str, make: Callable[[Source, Request], pages.Page]) -> Route:
+        return Route(path, partial(_page, source, make))
+
+    # An id from a file may hold a slash, so the run's own page comes last.
+    routes = [
+        page("/", pages.runs),
+        page("/tools", pages.tools),
+        page("/compare", pages.compare),
+        page("/runs/{run:path}/requests/{index}", pages.whole_request),
+        Route("/runs/{run:path}/saved.html", partial(_saved, source)),
+        *(Route(f"/runs/{{run:path}}/{k}.svg", partial(_diagram, source, k)) for k in DIAGRAMS),
+        page("/runs/{run:path}", pages.run),
+        Mount("/static", StaticFiles(packages=[(__package__, "static")])),
+    ]
+    compile_templates()
+    problem = partial(_problem, source)
+    handlers = {HTTPException: problem, StoreError: problem, Exception: problem}
+    return Guard(Starlette(routes=routes, exception_handlers=handlers))
+
+
+def _page(
+    source: Source, make: Callable[[Source, Request], pages.Page], request: Request
+) -> Response:
+    """A live page asks for itself again and again, which costs little until the store changes."""
+    revision = f'"{source.store.revision()}"'
+    if request.headers.get("If-None-Match") == revision:
+        return Response(status_code=304)
+    page = make(source, request)
+    html = render(
+        page.template,
+        **page.values,
+        origin=source.name,
+        warnings=source.warnings,
+        revision=revision if source.live and page.live else None,
+    )
+    return HTMLResponse(html, headers={"ETag": revision})
+
+
+def _saved(source: Source, request: Request) -> Response:
+    run = pages.load(source, request.path_params["run"])
+    name = re.sub("[^A-Za-z0-9]+", "-", f"loopsight {short_id(run.id)}")
+    disposition = f'attachment; filename="{name}.html"'
+    return HTMLResponse(saved_page(source.story(run)), headers={"Content-Disposition": disposition})
+
+
+def _diagram(source: Source, kind: Kind, request: Request) -> Response:
+    run = pages.load(source, request.path_params["run"])
+    # A browser styles an SVG that it shows by itself, and would report that as a violation.
+    policy = "default-src 'none'; style-src 'unsafe-inline'; img-src 'self'; frame-ancestors 'none'"
+    headers = {"Content-Security-Policy": policy}
+    return Response(diagram(run, kind).svg(), media_type="image/svg+xml", headers=headers)
+
+
+def _problem(source: Source, request: Request, error: Exception) -> Response:
+    revision = None
+    if isinstance(error, HTTPException):
+        status, detail = error.status_code, error.detail
+        heading = _HEADINGS.get(status, detail)
+    elif isinstance(error, StoreError):
+        status, heading, detail = 503, "The store cannot be read", str(error)
+        revision = '"unreadable"'  # The page comes back when the store does.
+    else:
+        status, heading = 500, "The viewer failed"
+        detail = f"{type(error).__name__}: {error}. The terminal has the traceback."
+    html = render(
+        "problem.html", heading=heading, detail=detail, origin=source.name, revision=revision
+    )
+    return HTMLResponse(html, status)

@@ -1,0 +1,149 @@
+"""What each page shows. A page is a template and its values, made from a request."""
+
+import time
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+from urllib.parse import urlencode
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+
+from loopsight.records import Outcome, Run, RunKind
+from loopsight.store import Bucket, StoreError
+from loopsight.views import text
+from loopsight.views.web.comparison import first_differences, pair_turns
+from loopsight.views.web.grid import grid
+from loopsight.views.web.plots import Plot, plot
+from loopsight.views.web.rendering import run_url
+from loopsight.views.web.saved import DIAGRAMS
+from loopsight.views.web.source import Source
+
+PAGE_SIZE = 50
+_PERIODS = {"hour": 3600, "day": 86400, "week": 7 * 86400, "month": 30 * 86400}
+
+
+class Page(NamedTuple):
+    template: str
+    values: Mapping[str, Any] = {}
+    live: bool = True
+    """It may change when the store does."""
+
+
+def runs(source: Source, request: Request) -> Page:
+    store = source.store
+    chosen = _chosen(request, "search", "agent", "thread", "outcome", "tool", "cause")
+    before = request.query_params.get("before")
+    filters: dict[str, Any] = dict(chosen)
+    # Sub-agents stand inside their parents' pages, but a filter has to find them.
+    if not chosen.keys() - {"thread"} and store.runs(limit=1, parent=False, **filters):
+        filters["parent"] = False
+    found = store.runs(limit=PAGE_SIZE + 1, before=before, **filters)
+    if not found and not store.runs(limit=1):
+        return Page("empty.html")
+    older = found[PAGE_SIZE - 1].id if len(found) > PAGE_SIZE else None
+    values = {
+        "runs": found[:PAGE_SIZE],
+        "chosen": chosen,
+        "facets": store.facets(),
+        "outcomes": list(Outcome),
+        "newest": before and f"/?{urlencode(chosen)}",
+        "older": older and f"/?{urlencode(chosen | {'before': older})}",
+    }
+    return Page("runs.html", values)
+
+
+def run(source: Source, request: Request) -> Page:
+    run = load(source, request.path_params["run"])
+    asked = request.query_params.get("why", "").strip()
+    thread = (
+        source.store.runs(thread=run.thread_id, parent=False, limit=12) if run.thread_id else ()
+    )
+    # A picture is fetched again only when its address changes.
+    settled = [call for call in (*run.requests, *run.tool_calls) if call.ended_at]
+    going = run.outcome == Outcome.UNFINISHED and run.kind != RunKind.CONVERSATION
+    state = f"?at={len(run.requests) + len(settled)}" if going else ""
+    values = {
+        "run": run,
+        "story": source.story(run),
+        "grid": grid(run, asked),
+        "asked": asked,
+        "thread": thread,
+        "diagrams": {kind: f"{run_url(run.id)}/{kind}.svg{state}" for kind in DIAGRAMS},
+    }
+    return Page("run.html", values, live=going)
+
+
+def whole_request(source: Source, request: Request) -> Page:
+    run = load(source, request.path_params["run"])
+    index = request.path_params["index"]
+    call = next((call for call in run.requests if str(call.index) == index), None)
+    if call is None:
+        raise HTTPException(404, f"Run {text.short_id(run.id)} has no request {index}.")
+    return Page("request.html", {"run": run, "call": call}, live=False)
+
+
+def tools(source: Source, request: Request) -> Page:
+    store = source.store
+    if not store.runs(limit=1):
+        return Page("empty.html")
+    chosen = _chosen(request, "agent", "tool", "last")
+    filters: dict[str, Any] = {"agent": chosen.get("agent")}
+    if period := chosen.get("last"):
+        if period not in _PERIODS:
+            raise HTTPException(400, f"last must be one of {', '.join(_PERIODS)}, not {period!r}.")
+        filters["since"] = time.time() - _PERIODS[period]
+    tool = chosen.get("tool")
+    buckets = store.activity(tool=tool, **filters) if source.timed else []
+    values = {
+        "chosen": chosen,
+        "facets": store.facets(),
+        "periods": list(_PERIODS),
+        "stats": store.tool_stats(**filters),
+        "plots": _plots(buckets, tool) if buckets else [],
+    }
+    return Page("tools.html", values)
+
+
+def compare(source: Source, request: Request) -> Page:
+    ids = [run_id for run_id in request.query_params.getlist("run") if run_id]
+    if len(ids) > 2:
+        raise HTTPException(400, f"Choose two runs to compare, not {len(ids)}.")
+    picked = [load(source, run_id) for run_id in ids]
+    if len(picked) == 2:
+        pairs = pair_turns(*picked)
+        firsts = first_differences(pairs)
+        values = {"left": picked[0], "right": picked[1], "pairs": pairs, "firsts": firsts}
+        return Page("compare.html", values, live=False)
+    search = request.query_params.get("search", "").strip()
+    left = picked[0] if picked else None
+    found = source.store.runs(search=search, limit=PAGE_SIZE)
+    others = [each for each in found if not left or each.id != left.id]
+    others.sort(key=lambda each: left is not None and each.agent != left.agent)
+    return Page("choose.html", {"left": left, "runs": others, "search": search})
+
+
+def load(source: Source, id_prefix: str) -> Run:
+    try:
+        return source.store.load(id_prefix)
+    except StoreError as error:
+        source.store.revision()  # If the store itself is at fault, this says so instead.
+        raise HTTPException(404, str(error).replace(str(source.store.path), source.name)) from None
+
+
+def _chosen(request: Request, *names: str) -> dict[str, str]:
+    return {name: value for name in names if (value := request.query_params.get(name))}
+
+
+def _plots(buckets: list[Bucket], tool: str | None) -> list[Plot]:
+    step = buckets[0].end - buckets[0].start
+    calls = [(b.start, b.tool_calls) for b in buckets]
+    latency = [(b.start, b.latency) for b in buckets]
+    tokens = [(b.start, b.input_tokens + b.output_tokens) for b in buckets]
+    count = "{:,.0f}".format
+    return [
+        plot(f"Calls to {tool}" if tool else "Tool calls", "tool", calls, step, count),
+        plot(
+            f"Mean latency of a {'call' if tool else 'run'}", "agent", latency, step, text.duration
+        ),
+        plot("Tokens in its runs" if tool else "Tokens", "model", tokens, step, count),
+    ]

@@ -1,0 +1,87 @@
+"""Templates, and the wording that they use."""
+
+import re
+from datetime import datetime
+from functools import cache
+from urllib.parse import quote
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from loopsight.records import Gate, Message
+from loopsight.views import text
+from loopsight.views.web import diffs
+from loopsight.views.web.sent import settings_of
+
+
+def render(template: str, **values: object) -> str:
+    return _environment().get_template(template).render(values)
+
+
+def compile_templates() -> None:
+    """So that the first visit to a page is as quick as the next."""
+    for name in _environment().list_templates():
+        _environment().get_template(name)
+
+
+def run_url(run_id: str) -> str:
+    return f"/runs/{quote(run_id, safe='')}"
+
+
+def moment(seconds: float | None, form: str = "%b %d, %H:%M:%S") -> str:
+    """A time on this machine's clock, which is the reader's too; empty if unknown."""
+    try:
+        return "" if seconds is None else datetime.fromtimestamp(seconds).strftime(form)
+    except (OverflowError, OSError, ValueError):  # A loaded file may hold any number.
+        return ""
+
+
+def _with_code(advice: str) -> Markup:
+    """Set flags, and what stands between backticks, as code. `Markup` escapes what it takes in."""
+    parts = re.split(r"(`[^`]+`|(?<!\S)--\w[\w-]*)", text.printable(advice, multiline=True))
+    code = Markup("<code>{}</code>")
+    return Markup().join(code.format(p.strip("`")) if n % 2 else p for n, p in enumerate(parts))
+
+
+def _visible(value: object) -> object:
+    """Spell out the characters that would hide or reorder text."""
+    if type(value) is str and not value.isprintable():
+        return text.printable(value, multiline=True)
+    return value
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("loopsight.views.web"),
+        autoescape=True,
+        finalize=_visible,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    environment.filters.update(
+        as_json=diffs.as_json,
+        clip=text.clip,
+        cost=text.cost,
+        duration=text.duration,
+        message_text=diffs.message_text,
+        moment=moment,
+        number="{:,}".format,
+        run_url=run_url,
+        short_id=text.short_id,
+        tokens=text.tokens,
+        with_code=_with_code,
+        words=lambda name: name.replace("_", " "),
+    )
+    environment.globals.update(
+        Gate=Gate,
+        Message=Message,
+        diff=diffs.diff,
+        plural=text.plural,
+        settings_of=settings_of,
+        signature=text.signature,
+    )
+    environment.globals.update(saved=None, section=None, revision=None, origin="", warnings=())
+    return environment
