@@ -1,0 +1,321 @@
+"""Measure the store: reading 100,000 runs, the CPU of writing, and growth.
+
+    python benchmarks/store.py [read] [write] [growth] [--runs N] [--path FILE]
+
+Other benchmarks use `fill` for a large store. Times are CPU times, with all threads counted.
+"""
+
+import argparse
+import gc
+import json
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from itertools import islice
+from pathlib import Path
+from random import Random
+
+from loopsight.records import (
+    Decision,
+    Failure,
+    Finding,
+    Gate,
+    Message,
+    ModelCall,
+    Outcome,
+    Reason,
+    Request,
+    Run,
+    Severity,
+    Status,
+    Step,
+    ToolCall,
+    ToolDefinition,
+    Usage,
+)
+from loopsight.records.history import History
+from loopsight.store import Store
+from loopsight.store.writer import Writer
+
+AGENTS = ("support", "planner", "research", "billing", "triage")
+CITIES = ("Oslo", "Lima", "杭州", "Accra", "Perth", "Quito", "Pune", "Kyiv")
+TOOLS = tuple(
+    ToolDefinition(
+        name,
+        f"Call {name} for a city.",
+        {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]},
+    )
+    for name in ("get_weather", "search_places", "estimate_route", "book_hotel", "send_email")
+)
+LONG_RUN_ID = "f" * 16
+"""The run of 2,000 messages that `fill` adds, as the oldest."""
+
+
+def fill(path: Path, count: int = 100_000, seed: int = 0) -> None:
+    """Write `count` varied runs, spread over the last 30 days, and the long run."""
+    random, span = Random(seed), 30 * 86400
+    start = time.time() - span
+    writer = Writer(Path(path).absolute())
+    long = make_run(random, start - 60, prior=2000)
+    long.id = LONG_RUN_ID
+    writer.write([(long, True)])
+    runs = (make_run(random, start + span * n / count) for n in range(count))
+    while batch := list(islice(runs, 500)):
+        for parent, child in zip(batch[::20], batch[1::20], strict=False):
+            if parent.tool_calls:
+                child.parent_id, child.parent_tool_call = parent.id, 0
+        writer.write([(run, True) for run in batch])
+
+
+def make_run(random: Random, at: float, prior: int = 0) -> Run:
+    """A run of up to three tool rounds. About one in eight has a fault."""
+    city, ticket = random.choice(CITIES), random.randrange(10**7)
+    run = Run(
+        id=random.randbytes(8).hex(),
+        trace_id=random.randbytes(16).hex(),
+        span_id=random.randbytes(8).hex(),
+        agent=random.choice(AGENTS),
+        thread_id=f"thread-{random.randrange(20_000)}",
+        outcome=Outcome.COMPLETED,
+        started_at=at,
+        ended_at=at,
+        tools=TOOLS,
+    )
+    said = [Message(("user", "assistant")[n % 2], _filler(n)) for n in range(prior)]
+    said.append(Message("user", f"Ticket {ticket}: plan a day in {city}, and tell me the weather."))
+    fault = random.random()
+    for _ in range(0 if fault < 0.05 else random.choice((0, 1, 1, 1, 1, 2, 3))):
+        request = Request(random.choice(TOOLS).name, f"call_{len(said)}", {"city": city})
+        _take_turn(run, random, said, Message("assistant", calls=(request,)))
+        _call_tool(run, random, said, request, f"{city}: {random.randrange(10**6)} results found.")
+    if 0.05 <= fault < 0.12 and run.tool_calls:
+        call = run.tool_calls[-1]
+        call.status, call.reason, call.delivered = Status.ERROR, Reason.RAISED, False
+        run.outcome, run.error = Outcome.ERROR, Failure("TimeoutError", "no answer in 30 s")
+        call.error, call.result = run.error, None
+        run.findings.append(_finding("tool-error", call.name, Gate.EXECUTED, call.turn))
+        return run
+    answer = f"Here is your day in {city}, for ticket {ticket}. Take a coat and start early."
+    if fault < 0.05:
+        answer = f'<tool_call>{{"name": "get_weather", "arguments": {{"city": "{city}"}}}}'
+        run.findings.append(_finding("call-in-text", "get_weather", Gate.REQUESTED, 1))
+    elif fault > 0.98:
+        run.outcome = random.choice((Outcome.INTERRUPTED, Outcome.CANCELLED))
+    _take_turn(run, random, said, Message("assistant", answer))
+    return run
+
+
+def _filler(number: int) -> str:
+    return f"{number} {'lorem ipsum ' * 50}"[:500]
+
+
+def _finding(cause: str, tool: str, gate: Gate, turn: int | None) -> Finding:
+    summary = f"{tool} failed at the gate {gate}."
+    return Finding(
+        cause=cause, severity=Severity.ERROR, tool=tool, gate=gate, turn=turn, summary=summary
+    )
+
+
+def _step(run: Run, random: Random, node: str, mean: float) -> dict:
+    start = run.ended_at
+    run.ended_at += random.expovariate(1 / mean)
+    run.steps.append(Step(node, len(run.steps) + 1, start, run.ended_at))
+    ids = {"trace_id": run.trace_id, "span_id": random.randbytes(8).hex()}
+    return {"started_at": start, "ended_at": run.ended_at, **ids}
+
+
+def _take_turn(run: Run, random: Random, said: list[Message], reply: Message) -> None:
+    names, turn = [tool.name for tool in TOOLS], len(run.model_calls) + 1
+    usage = Usage(200 + 60 * len(said), random.randrange(10, 200))
+    call = ModelCall(
+        index=turn - 1,
+        turn=turn,
+        node="model",
+        provider="openai",
+        model="gpt-4o-mini",
+        system_prompt=f"You are the {run.agent} agent. Use the tools, and be brief.",
+        messages=History(said, len(said)),
+        message_count=len(said),
+        messages_added=len(said) if turn == 1 else 2,
+        tools_registered=names,
+        tools_offered=names,
+        tools=TOOLS,
+        reply=reply,
+        decision=Decision.TOOL_CALLS if reply.calls else Decision.FINAL,
+        finish_reason="tool_calls" if reply.calls else "stop",
+        usage=usage,
+        cost=usage.input_tokens * 0.15e-6 + usage.output_tokens * 0.6e-6,
+        **_step(run, random, "model", 0.9),
+    )
+    run.model_calls.append(call)
+    said.append(reply)
+
+
+def _call_tool(run: Run, random: Random, said: list[Message], request: Request, text: str) -> None:
+    call = ToolCall(
+        name=request.name,
+        id=request.id,
+        index=len(run.tool_calls),
+        turn=len(run.model_calls),
+        arguments=request.arguments,
+        status=Status.OK,
+        attempts=1,
+        result=text,
+        result_chars=len(text),
+        delivered=True,
+        **_step(run, random, "tools", 0.2),
+    )
+    run.tool_calls.append(call)
+    said.append(Message("tool", text, call_id=request.id, name=request.name))
+
+
+def _cpu(action: Callable[[], object]) -> float:
+    gc.collect()
+    start = time.process_time()
+    action()
+    return time.process_time() - start
+
+
+def _report(**row: object) -> None:
+    print(json.dumps(row), flush=True)
+
+
+def read(path: Path, count: int) -> None:
+    if not path.exists():
+        seconds = _cpu(lambda: fill(path, count))
+        _report(filled=count, seconds=round(seconds, 1), mb=round(path.stat().st_size / 1e6))
+    store = Store(path)
+    middle = store.runs(limit=count // 2)[-1]
+    queries = {
+        "list": store.runs,
+        "a later page": lambda: store.runs(before=middle.id),
+        "agent": lambda: store.runs(agent="billing"),
+        "thread": lambda: store.runs(thread=middle.thread_id),
+        "outcome": lambda: store.runs(outcome="error"),
+        "tool": lambda: store.runs(tool="book_hotel"),
+        "cause": lambda: store.runs(cause="call-in-text"),
+        "agent, no match": lambda: store.runs(agent="none"),
+        "tool, no match": lambda: store.runs(tool="none"),
+        "search, common": lambda: store.runs(search="oslo"),
+        "search, one run": lambda: store.runs(search=middle.question[:15]),
+        "search, no match": lambda: store.runs(search="zanzibar"),
+        "latest": store.latest,
+        "load": lambda: store.load(middle.id[:10]),
+        "load 2,000 messages": lambda: store.load(LONG_RUN_ID),
+        "facets": store.facets,
+        "tool_stats": store.tool_stats,
+        "tool_stats, one agent": lambda: store.tool_stats(agent="billing"),
+        "activity": store.activity,
+        "activity, one tool": lambda: store.activity(tool="book_hotel"),
+        "revision": store.revision,
+    }
+    for name, query in queries.items():
+        _report(query=name, ms=round(statistics.median(_cpu(query) for _ in range(3)) * 1e3, 1))
+
+
+def _agent(calls: int, tool_count: int, middleware: list, **options: object):
+    from langchain.agents import create_agent
+    from langchain_core.tools import StructuredTool
+
+    from loopsight.testing import ScriptedChatModel
+
+    def lookup(query: str) -> str:
+        """Look something up."""
+        return f"result for {query}"
+
+    tools = [StructuredTool.from_function(lookup, name=f"tool_{n}") for n in range(tool_count)]
+    replies = [*[{"name": "tool_0", "args": {"query": f"q{n}"}} for n in range(calls - 1)], "done"]
+    model = ScriptedChatModel(replies, repeat=True)
+    return create_agent(model, tools, middleware=middleware, **options)
+
+
+def _compare(path: Path, shape: tuple[int, int, int, int], rounds: int) -> list[tuple[float, ...]]:
+    """Seconds a run, bare and stored, in alternating batches that end with a flush."""
+    from langchain_core.messages import AIMessage, HumanMessage
+
+    from loopsight import ObservabilityMiddleware
+    from loopsight.exporters import StoreExporter
+
+    calls, tool_count, prior, runs = shape
+    history = [(HumanMessage, AIMessage)[n % 2](_filler(n), id=str(n)) for n in range(prior)]
+    middleware = ObservabilityMiddleware([StoreExporter(path)])
+    agents = _agent(calls, tool_count, []), _agent(calls, tool_count, [middleware])
+
+    def batch(agent) -> None:
+        for _ in range(runs):
+            agent.invoke({"messages": [*history, HumanMessage("go")]}, {"recursion_limit": 10**4})
+        assert middleware.flush()
+
+    pairs = [tuple(_cpu(lambda a=a: batch(a)) / runs for a in agents) for _ in range(rounds + 1)]
+    return pairs[1:]
+
+
+def write(folder: Path, rounds: int) -> None:
+    workloads = {  # Model calls, tools, earlier messages, runs in a batch.
+        "small": (2, 1, 0, 20),
+        "long": (11, 20, 0, 3),
+        "history": (4, 1, 200, 3),
+        "huge": (4, 1, 2000, 1),
+    }
+    for name, shape in workloads.items():
+        pairs = _compare(folder / f"{name}.db", shape, rounds)
+        low, ratio, high = statistics.quantiles([b / a for a, b in pairs], method="inclusive")
+        bare = round(statistics.median(a for a, _ in pairs) * 1e3, 2)
+        spread = [round(low, 2), round(high, 2)]
+        _report(workload=name, bare_ms=bare, ratio=round(ratio, 2), quartiles=spread)
+
+
+def growth(folder: Path) -> None:
+    from langchain.agents import create_agent
+    from langgraph.checkpoint.memory import InMemorySaver
+
+    from loopsight import ObservabilityMiddleware
+    from loopsight.exporters import MemoryExporter, StoreExporter
+    from loopsight.testing import ScriptedChatModel
+
+    path = folder / "thread.db"
+    middleware = ObservabilityMiddleware([StoreExporter(path)])
+    model = ScriptedChatModel([_filler(-n) for n in range(1, 201)])
+    agent = create_agent(model, [], middleware=[middleware], checkpointer=InMemorySaver())
+    for turn in range(200):
+        agent.invoke({"messages": [_filler(turn)]}, {"configurable": {"thread_id": "1"}})
+        assert middleware.flush()
+    size, text = path.stat().st_size, 400 * 500
+    _report(thread_turns=200, bytes=size, text_bytes=text, allowed=3 * text + 2000 * 200)
+
+    seconds = {}
+    for turns in (30, 300):
+        memory = MemoryExporter()
+        agent = _agent(turns, 1, [ObservabilityMiddleware([memory])])
+        agent.invoke({"messages": ["go"]}, {"recursion_limit": 10**4})
+        batch = [(memory.runs[0], True)]
+        writers = [Writer(folder / f"{turns}-{n}.db") for n in range(7)]
+        for writer in writers:
+            writer.write([])
+        seconds[turns] = statistics.median(_cpu(lambda w=w, b=batch: w.write(b)) for w in writers)
+    _report(ten_times_the_turns=round(seconds[300] / seconds[30], 1), ms=round(seconds[300] * 1e3))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("parts", nargs="*", help="read, write or growth; by default all")
+    parser.add_argument("--runs", type=int, default=100_000)
+    parser.add_argument("--rounds", type=int, default=11)
+    parser.add_argument("--path", type=Path, help="keep the large store here, and use it again")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        parts = {
+            "read": lambda: read(options.path or folder / "runs.db", options.runs),
+            "write": lambda: write(folder, options.rounds),
+            "growth": lambda: growth(folder),
+        }
+        if unknown := set(options.parts) - set(parts):
+            parser.error(f"there is no part {unknown.pop()!r}; choose from {', '.join(parts)}")
+        for part in options.parts or parts:
+            parts[part]()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,104 @@
+"""`loopsight export`: runs as JSON Lines."""
+
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from pathlib import Path
+from typing import IO
+
+import click
+
+from loopsight.cli import common
+from loopsight.records import Run
+from loopsight.records.content import bare_run
+from loopsight.store import Store
+from loopsight.store.jsonl import to_line
+from loopsight.views.text import plural
+
+
+@click.command()
+@common.run_argument
+@common.thread_option
+@click.option("--all", "everything", is_flag=True, help="Every run of the store, or of --thread.")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, allow_dash=True, path_type=Path),
+    metavar="FILE",
+    help="Write to FILE. [default: standard output]",
+)
+@click.option("--no-content", is_flag=True, help="Leave out messages, arguments and results.")
+@common.store_option
+def command(
+    source: str | None,
+    thread: str | None,
+    everything: bool,
+    output: Path | None,
+    no_content: bool,
+    store: Path | None,
+) -> None:
+    """Write runs as JSON Lines, for a bug report or a CI artifact.
+
+    RUN is the start of a run's id, or a file. It defaults to the latest run. A stored run comes
+    with the runs of its sub-agents. The other commands read what this writes.
+    """
+    if everything and source is not None:
+        raise click.UsageError("Give either RUN or --all, not both.")
+    stored = Store(store)
+    runs: Iterable[Run]
+    if everything:
+        stored.latest(thread)  # An empty export is more likely a wrong folder: say so.
+        runs = stored.each(thread=thread)
+    else:
+        runs = common.open_runs(source, thread, store)
+        if source is None or not _is_file(source):
+            runs = chain.from_iterable(_family(run, stored) for run in runs)
+    if no_content:
+        runs = map(bare_run, runs)
+    if output is None or output == Path("-"):
+        _write(runs, sys.stdout.buffer)
+    else:
+        common.note(f"Wrote {plural(_save(runs, output), 'run')} to {output}")
+
+
+def _is_file(source: str) -> bool:
+    return "#" in source or os.path.exists(source)  # noqa: PTH110, which raises for a long name
+
+
+def _family(run: Run, store: Store) -> Iterator[Run]:
+    for child in store.children(run.id):
+        yield from _family(store.load(child.id), store)
+    yield run  # Last, as `JsonlExporter` has it, so that it is the file's latest run.
+
+
+def _write(runs: Iterable[Run], file: IO[bytes]) -> int:
+    count = 0
+    for run in runs:
+        file.write(to_line(run))
+        count += 1
+    file.flush()
+    return count
+
+
+def _save(runs: Iterable[Run], path: Path) -> int:
+    """Replace `path` only once all is written, so that a failure loses nothing."""
+    if path.is_file():
+        with path.open("rb") as file:
+            if file.read(16) == b"SQLite format 3\0":
+                raise common.InputError(f"{path} is a database. Choose another --output.")
+    elif path.exists():  # A pipe or a device cannot be replaced.
+        with path.open("wb") as file:
+            return _write(runs, file)
+    elif not path.parent.is_dir():
+        raise common.InputError(f"There is no folder {path.parent} to write {path.name} in.")
+    path = path.resolve()
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        partial.touch(mode=0o600)
+        with partial.open("wb") as file:
+            count = _write(runs, file)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+    return count

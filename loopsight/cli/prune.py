@@ -1,0 +1,96 @@
+"""`loopsight prune`: delete runs from the store."""
+
+import re
+import time
+from functools import partial
+from pathlib import Path
+
+import click
+
+from loopsight.cli import common
+from loopsight.store import Store
+from loopsight.store.retention import prune
+from loopsight.views.text import plural, printable
+
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+_BYTES = {"kb": 10**3, "mb": 10**6, "gb": 10**9}
+
+
+def _amount(
+    units: dict[str, int], examples: str, ctx: object, param: object, value: str | None
+) -> float | None:
+    """Read a number with a unit. The unit is required: a wrong guess would delete too much."""
+    if value is None:
+        return None
+    match = re.fullmatch(r"(\d{1,12}(?:\.\d+)?) ?([a-z]+)", value.strip().lower())
+    if not match or match[2] not in units:
+        raise click.BadParameter(f"{value!r} is not a number with a unit, such as {examples}.")
+    return float(match[1]) * units[match[2]]
+
+
+@click.command()
+@click.option(
+    "--older-than",
+    metavar="AGE",
+    callback=partial(_amount, _SECONDS, "90m, 12h, 30d or 2w"),
+    help="Delete runs that started longer ago than this, such as 12h or 30d.",
+)
+@click.option(
+    "--keep",
+    type=click.IntRange(0, 10**12),
+    metavar="N",
+    help="Keep the newest N runs, with their sub-agents' runs.",
+)
+@click.option("--thread", metavar="ID", help="Delete only runs of this thread.")
+@click.option(
+    "--max-size",
+    metavar="SIZE",
+    callback=partial(_amount, _BYTES, "500kB, 100MB or 2GB"),
+    help="Delete the oldest runs until the file is no larger than this, such as 100MB.",
+)
+@click.option("--all", "everything", is_flag=True, help="Delete every run.")
+@common.store_option
+@common.json_option
+def command(
+    older_than: float | None,
+    keep: int | None,
+    thread: str | None,
+    max_size: float | None,
+    everything: bool,
+    store: Path | None,
+    as_json: bool,
+) -> None:
+    """Delete runs from the store, and give their space back.
+
+    Of --older-than, --keep and --thread, a run is deleted only if all that are given agree.
+    Agents may go on writing meanwhile.
+    """
+    ways = [(older_than, keep, thread) != (None, None, None), max_size is not None, everything]
+    if not any(ways):
+        raise click.UsageError(
+            "Say what to delete: --older-than, --keep, --thread, --max-size or --all."
+        )
+    if sum(ways) > 1:
+        raise click.UsageError(f"{'--all' if everything else '--max-size'} must be given alone.")
+    stored = Store(store)
+    if not stored.revision():
+        raise common.InputError(f"There is no store at {stored.path}.")
+    pruned = prune(
+        stored.path,
+        before=None if older_than is None else time.time() - older_than,
+        keep=0 if everything else keep,
+        thread=thread,
+        max_bytes=None if max_size is None else int(max_size),
+    )
+    if as_json:
+        common.echo_json(pruned._asdict())
+    else:
+        common.echo(
+            f"Deleted {plural(pruned.deleted, 'run')}, kept {pruned.left:,}. "
+            f"{printable(str(stored.path))}: "
+            f"{_size(pruned.bytes_before)} -> {_size(pruned.bytes_after)}"
+        )
+
+
+def _size(count: int) -> str:
+    return f"{count / 1e3:.0f} kB" if count < 1e6 else f"{count / 1e6:,.1f} MB"

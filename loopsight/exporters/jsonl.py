@@ -1,0 +1,97 @@
+"""Append runs to a JSONL file."""
+
+import os
+import sys
+from collections.abc import Hashable
+from contextlib import suppress
+from io import FileIO
+from pathlib import Path
+from weakref import WeakValueDictionary
+
+from loopsight.exporters.background import Batch, Outbox
+from loopsight.exporters.base import Exporter
+from loopsight.records import Run
+from loopsight.records.content import bare_run
+from loopsight.store.database import StoreBusy, StoreError, absolute
+from loopsight.store.jsonl import to_line
+
+_outboxes: WeakValueDictionary[Hashable, Outbox] = WeakValueDictionary()
+
+
+class JsonlExporter(Exporter):
+    """Appends a self-contained line for each run that ends, off the agent's thread.
+
+    Args:
+        path: The file. Several processes may share it.
+        capture_content: Whether to keep messages, arguments and results. They are masked.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], *, capture_content: bool = True) -> None:
+        if not isinstance(capture_content, bool):
+            raise TypeError(f"capture_content must be True or False, not {capture_content!r}")
+        self.path = file = absolute(path)
+
+        def write(batch: Batch) -> None:
+            _append(file, [run if capture_content else bare_run(run) for run, _ in batch])
+
+        self._outbox = _outboxes.setdefault(
+            (self.destination, capture_content), Outbox("JsonlExporter", file, write)
+        )
+
+    @property
+    def destination(self) -> Hashable:
+        return "jsonl", os.path.normcase(self.path)
+
+    def on_run_end(self, run: Run) -> None:
+        self._outbox.put(run, ended=True)
+
+    def flush(self, timeout: float = 10.0) -> bool:
+        """Wait up to `timeout` seconds. False if runs still wait, or were lost since last time."""
+        return self._outbox.flush(timeout)
+
+
+def _append(path: Path, runs: list[Run]) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with FileIO(path, "a+", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            _lock(file)
+            _write_whole(file, b"".join(map(to_line, runs)), path)
+    except OSError as error:
+        raise StoreError(f"{path} cannot be written: {error.strerror or error}.") from error
+
+
+def _write_whole(file: FileIO, lines: bytes, path: Path) -> None:
+    size = os.fstat(file.fileno()).st_size
+    if size and file.seekable():
+        file.seek(0)
+        if file.read(16) == b"SQLite format 3\0":
+            raise StoreError(f"{path} is a SQLite database, not a JSONL file.")
+        file.seek(size - 1)
+        if file.read(1) != b"\n":  # A process was killed in the middle of its line.
+            lines = b"\n" + lines
+    rest = memoryview(lines)
+    try:
+        while rest:
+            rest = rest[file.write(rest) :]
+    except OSError:
+        with suppress(OSError):
+            file.truncate(size)
+        raise
+
+
+def _lock(file: FileIO) -> None:
+    """Keep other processes' exporters out until `file` is closed."""
+    try:
+        if sys.platform == "win32":
+            import msvcrt
+
+            file.seek(2**40)  # Windows' locks bar reading too, so take a byte that holds nothing.
+            msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
+        else:
+            import fcntl
+
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except (BlockingIOError, PermissionError):
+        raise StoreBusy(f"{file.name} is locked by another program.") from None
+    except OSError:
+        pass  # The file system has no locks. One appending write is the best there is.

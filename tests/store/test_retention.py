@@ -1,0 +1,92 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from loopsight.exporters import StoreExporter
+from loopsight.records import Message
+from loopsight.store import Store
+from loopsight.store.retention import prune
+from loopsight.store.writer import Writer
+from tests.store.support import chat, files, ids, save, sql
+from tests.support.agents import WEATHER, record
+
+TABLES = ("runs", "records", "pieces", "holds", "run_tools", "run_causes")
+
+
+def bulky(number, size=20_000):
+    return chat(f"{number:03}", f"{number} " + "x" * size, at=number)
+
+
+def test_the_cap_holds_on_disk_and_keeps_the_newest(path, store):
+    exporter = StoreExporter(path, max_bytes=400_000)
+    for number in range(60):
+        exporter.on_run_end(bulky(number))
+        assert exporter.flush()
+        assert sum(map(len, files(path.parent).values())) <= 400_000
+    kept = list(store.each())
+    assert len(kept) >= 10
+    assert kept == [bulky(number) for number in range(60 - len(kept), 60)]
+
+
+def test_a_run_larger_than_the_cap_is_kept_alone(path, store):
+    Writer(path, 100_000).write([(bulky(1), True), (bulky(2, 500_000), True)])
+    assert ids(store.runs()) == ["002"]
+
+
+@pytest.mark.parametrize(
+    ("criteria", "left"),
+    [
+        ({"before": 25}, "e d c"),
+        ({"keep": 2}, "e d c"),
+        ({"keep": 9}, "e d c b a"),
+        ({"keep": 0}, ""),
+        ({"thread": "t"}, "e d b"),
+        ({"thread": ""}, "e d c b a"),
+        ({"thread": "t", "keep": 1}, "e d c b"),
+        ({"before": 99, "keep": 1}, "e"),
+        ({"max_bytes": 0}, ""),
+    ],
+)
+def test_pruning(path, store, criteria, left):
+    save(
+        path,
+        chat("a", at=10, thread_id="t"),
+        chat("b", at=20),
+        chat("c", at=30, thread_id="t"),
+        chat("d", at=31, parent_id="c"),
+        chat("e", at=40),
+    )
+    pruned = prune(path, **criteria)
+    assert ids(store.runs()) == left.split()
+    assert (pruned.deleted, pruned.left) == (5 - len(left.split()), len(left.split()))
+
+
+def test_deleted_text_is_gone_from_the_file(path):
+    save(path, chat("a", "my-diagnosis", thread_id="t"), chat("b"))
+    prune(path, thread="t")
+    assert b"my-diagnosis" not in b"".join(files(path.parent).values())
+
+
+@settings(max_examples=20)
+@given(st.lists(st.tuples(st.integers(0, 60), st.integers(0, 150), st.booleans()), max_size=8))
+def test_shared_pieces_last_exactly_as_long_as_their_runs(tmp_path_factory, steps):
+    path, kept = tmp_path_factory.mktemp("store") / "runs.db", []
+    for number, (start, length, prunes) in enumerate(steps):
+        earlier = [Message("user", str(n % 70)) for n in range(start, start + length)]
+        kept.append(chat(str(number), at=number, earlier=earlier))
+        save(path, kept[-1])
+        if prunes:
+            prune(path, keep=2)
+            kept = kept[-2:]
+        assert list(Store(path).each()) == kept
+    prune(path, keep=0)
+    assert [sql(path, f"SELECT * FROM {table}") for table in TABLES] == [[]] * 6
+
+
+def test_a_run_that_is_pruned_while_it_goes_is_written_again_whole(path, store):
+    run, writer = record([WEATHER] * 4 + ["Sunny"]), Writer(path)
+    writer.write([(run, False)])
+    prune(path, keep=0)
+    save(path, chat("other"))  # It takes the freed ids.
+    writer.write([(run, False)])
+    assert store.load(run.id) == run
