@@ -98,6 +98,7 @@ COST = "loopsight.cost"
 # Ours: a model call
 TURN = "loopsight.turn"
 ATTEMPT = "loopsight.attempt"
+NODE = "loopsight.node"
 PURPOSE = "loopsight.purpose"
 DECISION = "loopsight.decision"
 CACHED = "loopsight.cached"

@@ -34,7 +34,7 @@ def setup(made_global):
     made = []
     yield lambda *args, **kwargs: made.append(setup_otel(*args, **kwargs)) or made[-1]
     for exporter in made:
-        exporter.shutdown(0.05)
+        assert exporter.shutdown(30)
 
 
 def in_a_process(script, *arguments, **variables):
@@ -193,6 +193,7 @@ def test_exit_does_not_wait_for_a_backend_that_hangs():
     with collector(hangs=True) as server:
         done = in_a_process(script, server.url, OTEL_EXPORTER_OTLP_TIMEOUT="3600")
     assert done.stdout == "answered\n"
+    assert "The last telemetry was not sent within 3 s" in done.stderr
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="This system does not fork.")

@@ -101,6 +101,7 @@ def model_end(run: Run, call: ModelCall) -> Attributes:
             names.TURN: call.turn,
             names.ATTEMPT: call.earlier_attempts and call.attempts,
             names.PURPOSE: call.purpose,
+            names.NODE: call.node != "model" and call.node,
             names.MESSAGE_COUNT: call.message_count,
             names.MESSAGE_ROLES: ",".join([f"{r}={n}" for r, n in call.role_counts.items() if n]),
             names.MESSAGES_EDITED: call.messages_edited,

@@ -190,7 +190,12 @@ class ManagedExporter(OTelExporter):
         if self._server:
             actions.append(partial(_stop, self._server))
         self._server = self._processor = self._measure_again = None
-        return finish_within(timeout, actions)
+        if not (done := finish_within(timeout, actions)):
+            health.warn_once(
+                "shutdown",
+                f"The last telemetry was not sent within {timeout:g} s, and may be lost.",
+            )
+        return done
 
 
 def _stop(server: Any) -> None:

@@ -53,6 +53,7 @@ def model_call(span: Span) -> ModelCall:
         turn=found.take(names.TURN, int),
         purpose=found.take(names.PURPOSE, str),
         inside_tool=found.take(names.INSIDE_TOOL, int),
+        node=found.take(names.NODE, str) or "model",
         provider=provider and _PROVIDERS.get(provider, provider),
         model=found.take(names.REQUEST_MODEL, str),
         settings={key: found[name] for key, name in names.SETTINGS.items() if name in found},

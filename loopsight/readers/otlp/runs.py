@@ -159,8 +159,7 @@ def _add_tools(run: Run, own: Span | None) -> None:
     registered = own.attributes.each(names.TOOLS_REGISTERED, str) if own else []
     for call in turns:
         # A span names the registered tools only where they are not the offered ones.
-        unseen = own and not registered and (call.tools_offered or run.kind is RunKind.WORKFLOW)
-        if call.tools_registered is None and not unseen:
+        if call.tools_registered is None and (registered or own is None):
             call.tools_registered = call.tools_offered
         if own is None:
             registered += call.tools_registered or ()
