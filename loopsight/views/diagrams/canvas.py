@@ -5,7 +5,9 @@ one page under a strict Content-Security-Policy.
 """
 
 import math
+import re
 from html import escape
+from itertools import cycle
 from typing import NamedTuple
 
 from loopsight.views.diagrams.labels import Lines, Tone, columns
@@ -14,6 +16,9 @@ FONTS = (
     "ui-monospace, SFMono-Regular, Menlo, Consolas, 'DejaVu Sans Mono', 'Liberation Mono', "
     "'Noto Sans Mono', monospace"
 )
+# Left to itself, the PNG renderer sets the whole line in the first font that it finds these in.
+_CHINESE = re.compile("([\u2e80-\u9fff\uac00-\ud7af\uf900-\ufaff\uff00-\uffef]+)")
+_CHINESE_FONTS = "'PingFang SC', 'Microsoft YaHei', 'Noto Sans CJK SC', " + FONTS
 FONT_SIZE = 12
 LINE = 16
 MARGIN = 20
@@ -80,11 +85,21 @@ class Canvas:
         anchor: str = "middle",
     ) -> None:
         self.characters.update(value)
+        y, markup = top + FONT_SIZE, escape(value, quote=False)
+        if len(pieces := _CHINESE.split(markup)) > 1:
+            # A `y` has each piece shaped on its own, which only works from the left.
+            x, anchor = x - measure(value) / 2 if anchor == "middle" else x, "start"
+            fonts = cycle(["", f' font-family="{_CHINESE_FONTS}"'])
+            markup = "".join(
+                f'<tspan y="{number(y)}"{font}>{piece}</tspan>'
+                for piece, font in zip(pieces, fonts, strict=False)
+                if piece
+            )
         self.add(
             "text",
-            escape(value, quote=False),
+            markup,
             x=x,
-            y=top + FONT_SIZE,
+            y=y,
             fill=PALETTE[tone].ink,
             text_anchor=anchor,
             font_weight="bold" if bold else None,

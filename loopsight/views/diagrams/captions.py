@@ -127,7 +127,7 @@ def fate(run: Run, call: ToolCall) -> tuple[Lines, Tone]:
     """What became of a call that no tool of the agent's answered."""
     tone = Tone.QUIET if call.status is Status.OK else Tone.WARNING
     if call.status is Status.BLOCKED:
-        words = joined(f"blocked: {_REASONS[call.reason]}" if call.reason else "blocked")
+        words = f"blocked: {_REASONS[call.reason]}" if call.reason else "blocked"
         words += f" in {call.blocked_by}" if call.blocked_by else ""
     elif call.status is Status.PENDING:
         words = "pending: started, with no result" if call.attempts else "pending: not run"

@@ -4,14 +4,15 @@ import json
 from itertools import count
 from typing import Any
 
-from loopsight.views.diagrams.canvas import FONT_SIZE, LINE, PALETTE, measure
+from loopsight.views.diagrams.canvas import FONT_SIZE, LINE, PALETTE, Point, measure
 from loopsight.views.diagrams.flow import Flow, Node, Shape
 from loopsight.views.diagrams.labels import Line, Lines, Tone
-from loopsight.views.diagrams.layout import Cell, Track, arrange
+from loopsight.views.diagrams.layout import Track, arrange
+from loopsight.views.diagrams.placing import Cell
 
 _SCALE = 4 / 3
 """Excalidraw's smallest preset for text is 16 pixels."""
-_CASCADIA = 3
+_CASCADIA, _NUNITO = 3, 6
 
 Element = dict[str, Any]
 
@@ -90,7 +91,8 @@ class _Scene:
             text=words,
             originalText=words,
             fontSize=_scaled(FONT_SIZE),
-            fontFamily=_CASCADIA,
+            # An arrow's label wraps at 11 em, and only the narrower font stays within that.
+            fontFamily=_NUNITO if container and container["type"] == "arrow" else _CASCADIA,
             lineHeight=LINE / FONT_SIZE,
             textAlign="center",
             verticalAlign="middle",
@@ -122,7 +124,11 @@ class _Scene:
             points = [points[0], (label.x, label.y - LINE * 1.5), (label.x, label.y)]
             points += [(label.x, label.y + LINE * 1.5), track.points[-1]]
         else:
-            points = [points[0], *points[2:-2], points[-1]]
+            middle = [(label.x, label.y)]
+            if len(points) > 7:  # It passes other rows, and has to keep to its lane there.
+                is_straight = all(x == label.x for x, _ in points[2:-2])
+                middle = [points[2], *middle, points[-3]] if is_straight else points[2:-2]
+            points = [points[0], *middle, points[-1]]
         xs, ys = zip(*points, strict=True)
         arrow = self.add(
             "arrow",
@@ -131,11 +137,10 @@ class _Scene:
             max(ys) - min(ys),
             strokeColor=PALETTE[Tone.PLAIN if track.link.times else Tone.QUIET].stroke,
             strokeStyle="solid" if track.link.times else "dashed",
-            roundness={"type": 2},
             points=[[_scaled(x - xs[0]), _scaled(y - ys[0])] for x, y in points],
             lastCommittedPoint=None,
-            startBinding={"elementId": source["id"], "focus": 0, "gap": 1},
-            endBinding={"elementId": target["id"], "focus": 0, "gap": 1},
+            startBinding=_binding(source, points[1], points[0]),
+            endBinding=_binding(target, points[-2], points[-1]),
             startArrowhead=None,
             endArrowhead="arrow",
             elbowed=False,
@@ -143,6 +148,24 @@ class _Scene:
         for shape in [source] if source is target else [source, target]:
             shape["boundElements"].append({"id": arrow["id"], "type": "arrow"})
         self.text(track.link.lines, label.x, label.y, arrow)
+
+
+def _binding(shape: Element, outer: Point, end: Point) -> Element:
+    """Tie an arrow's end to `shape`, at the place where it now meets it.
+
+    Excalidraw keeps that place as `focus`: how far from the centre, and on which side, the
+    arrow's last stretch would cross a diagonal of the shape.
+    """
+    (x, y), (outer_x, outer_y) = (
+        (
+            2 * (_scaled(place[0]) - shape["x"]) / shape["width"] - 1,
+            2 * (_scaled(place[1]) - shape["y"]) / shape["height"] - 1,
+        )
+        for place in (end, outer)
+    )
+    dx, dy = x - outer_x, y - outer_y
+    focus = (dy * x - dx * y) / (abs(dx) + abs(dy))
+    return {"elementId": shape["id"], "focus": round(focus, 3), "gap": 1}
 
 
 def _scaled(length: float) -> float:

@@ -76,6 +76,7 @@ class _Builder:
     def flow(self) -> Flow:
         run, route = self.run, self.route
         pairs = list(dict.fromkeys([*route.taken, *((e.source, e.target) for e in route.edges)]))
+        pairs.sort(key=lambda pair: pair[1] == END)  # The way out goes on the right.
         ends = [name for pair in pairs for name in pair]
         declared = run.graph.nodes if run.graph else ()
         names = list(dict.fromkeys([START, *ends, *route.last, *declared, END]))
@@ -123,7 +124,7 @@ class _Builder:
     def _node(self, name: str, visited: bool) -> Node:
         ink = Tone.PLAIN if visited else Tone.QUIET
         if name in _TERMINALS:
-            heading = (Line(_TERMINALS[name], ink),)
+            heading: Lines = (Line(_TERMINALS[name], ink),)
             return Node(name, heading, (), Shape.ELLIPSE, ink, None, visited)
         tone, facts = ink, []
         if calls := self.asked.get(name):
@@ -168,6 +169,8 @@ class _Builder:
         )
         if source not in self.asked and not is_after_model:
             return ""
+        if not self.is_workflow and (target == MODEL or target.endswith(".before_model")):
+            return ""  # Middleware sent the loop round again, with whatever it wrote.
         if target != END and not target.endswith(".after_agent"):
             return "AIMessage"
         if not times or run.kind is RunKind.CONVERSATION:

@@ -5,7 +5,8 @@ from itertools import pairwise
 from loopsight.views.diagrams.canvas import LINE, MARGIN, PALETTE, PAPER, Canvas, measure, point
 from loopsight.views.diagrams.flow import Flow, Node, Shape
 from loopsight.views.diagrams.labels import Tone
-from loopsight.views.diagrams.layout import Cell, Track, arrange
+from loopsight.views.diagrams.layout import Track, arrange
+from loopsight.views.diagrams.placing import Cell
 
 _TOP = 48
 

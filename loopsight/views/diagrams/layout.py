@@ -6,34 +6,18 @@ between a pair of nodes stay apart.
 """
 
 from collections import defaultdict
-from dataclasses import dataclass, field
-from itertools import combinations, pairwise
-from statistics import fmean
+from itertools import pairwise
 from typing import NamedTuple
 
 from loopsight.records.graph import END
 from loopsight.views.diagrams.canvas import LINE, Point, measure
 from loopsight.views.diagrams.flow import Flow, Link, Node, Shape
+from loopsight.views.diagrams.placing import Cell, order, spread
 from loopsight.views.diagrams.route import RESUME
 
-_GAP = 28
-_LOOP = 26
+_PORTS_APART = 26
+_LOOP = 30
 """How far an edge from a node to itself stands off."""
-
-
-@dataclass(eq=False, slots=True)
-class Cell:
-    """A node, a label, or room for an edge. `x` and `y` are its centre."""
-
-    row: int
-    width: float = 0
-    height: float = 0
-    beside: float = 0
-    """Room on its right, for an edge to itself."""
-    x: float = 0
-    y: float = 0
-    above: list["Cell"] = field(default_factory=list)
-    below: list["Cell"] = field(default_factory=list)
 
 
 class Track(NamedTuple):
@@ -70,8 +54,8 @@ def arrange(flow: Flow) -> Layout:
         for upper, lower in pairwise(chain):
             upper.below.append(lower)
             lower.above.append(upper)
-    _order(rows)
-    width = _spread(rows)
+    order(rows)
+    width = spread(rows, _spine(chains, cells))
     bands = _stack(rows)
     round_cells = {cells[node.name] for node in flow.nodes if node.shape is Shape.ELLIPSE}
     tracks = []
@@ -125,65 +109,23 @@ def _rank(flow: Flow) -> dict[str, int]:
     return ranks
 
 
-def _order(rows: list[list[Cell]]) -> None:
-    """Sort each row by where its neighbours stand, and keep the order that crosses least."""
-
-    def crossings() -> int:
-        count = 0
-        for row in rows:
-            ends = [(cell.x, lower.x) for cell in row for lower in cell.below]
-            count += sum((a - c) * (b - d) < 0 for (a, b), (c, d) in combinations(ends, 2))
-        return count
-
-    def number(row: list[Cell]) -> None:
-        for index, cell in enumerate(row):
-            cell.x = index
-
-    for row in rows:
-        number(row)
-    fewest, best = crossings(), [list(row) for row in rows]
-    for sweep in range(12):
-        if not fewest:
-            break
-        for row in reversed(rows) if sweep % 2 else rows:
-            wants = {c: [n.x for n in (c.below if sweep % 2 else c.above)] or [c.x] for c in row}
-            if sweep % 4 > 1:  # Ties would otherwise never be tried the other way round.
-                row.reverse()
-            row.sort(key=lambda cell: fmean(wants[cell]))
-            number(row)
-        if (count := crossings()) < fewest:
-            fewest, best = count, [list(row) for row in rows]
-    rows[:] = best
-
-
-def _spread(rows: list[list[Cell]]) -> float:
-    """Move each cell towards its neighbours, as far as its row allows. Return the width."""
-    for cell in (cell for row in rows for cell in row):
-        cell.x = 0
-    for sweep in range(60):
-        for row in reversed(rows) if sweep % 2 else rows:
-            _settle(row)
-    left = min(cell.x - cell.width / 2 for row in rows for cell in row)
-    for cell in (cell for row in rows for cell in row):
-        cell.x = round(cell.x - left)
-    return max(cell.x + cell.width / 2 + cell.beside for row in rows for cell in row)
-
-
-def _settle(row: list[Cell]) -> None:
-    """Least squares under a minimum spacing: cells that would collide move as one group."""
-    offsets = [0.0]
-    for left, right in pairwise(row):
-        offsets.append(offsets[-1] + (left.width + right.width) / 2 + left.beside + _GAP)
-    groups: list[tuple[float, int]] = []
-    for cell, offset in zip(row, offsets, strict=False):
-        total, size = fmean([n.x for n in cell.above + cell.below] or [0]) - offset, 1
-        while groups and groups[-1][0] / groups[-1][1] > total / size:
-            last_total, last_size = groups.pop()
-            total, size = total + last_total, size + last_size
-        groups.append((total, size))
-    starts = [total / size for total, size in groups for _ in range(size)]
-    for cell, offset, start in zip(row, offsets, starts, strict=False):
-        cell.x = start + offset
+def _spine(chains: dict[Link, list[Cell]], cells: dict[str, Cell]) -> list[tuple[Cell, Cell]]:
+    """The pairs of cells, upper first, that should stand in line; the most wanted come first."""
+    pairs = [pair for chain in chains.values() for pair in pairwise(chain[1:-1])]
+    ways = {(link.source, link.target) for link in chains}
+    # A node stands in line with the one edge onward, or between the two halves of a round trip.
+    direct = {
+        chain[1]
+        for link, chain in chains.items()
+        if len(chain) == 3
+        if chain[0] is cells[link.source] or (link.target, link.source) in ways
+    }
+    for cell in cells.values():
+        for neighbours in (cell.above, cell.below):
+            only = neighbours if len(neighbours) == 1 else [n for n in neighbours if n in direct]
+            if len(only) == 1:
+                pairs.append((only[0], cell) if neighbours is cell.above else (cell, only[0]))
+    return pairs
 
 
 def _stack(rows: list[list[Cell]]) -> list[tuple[float, float]]:
@@ -195,7 +137,7 @@ def _stack(rows: list[list[Cell]]) -> list[tuple[float, float]]:
             cell.y = y + height / 2
         bands.append((y, y + height))
         shift = max((abs(cell.x - lower.x) for cell in row for lower in cell.below), default=0)
-        y += height + round(min(20 + shift / 5, 70))
+        y += height + round(min(20 + shift / 6, 60))
     return bands
 
 
@@ -211,8 +153,20 @@ def _points(
 
 def _port(cell: Cell, neighbours: list[Cell], towards: Cell, side: int, is_round: bool) -> Point:
     """Where an edge meets a node's lower (`side` 1) or upper side. Each has its own place."""
-    place = sorted(neighbours, key=lambda each: each.x).index(towards)
-    across = ((2 * place + 1) / len(neighbours) - 1) * (0.7 if is_round else 0.9)
+    ordered = sorted(neighbours, key=lambda each: each.x)
+    reach = cell.width / 2 - 16
+    apart = min(_PORTS_APART, 2 * reach / len(ordered))
+    # Straight in line with the edge where the side is long enough, and otherwise close to that.
+    places = [each.x - cell.x for each in ordered]
+    if len(places) == 1 and abs(places[0]) > reach:
+        places = [0]
+    for index in range(len(places)):
+        places[index] = max(places[index], places[index - 1] + apart if index else -reach)
+    limit = reach
+    for index in reversed(range(len(places))):
+        places[index] = min(places[index], limit)
+        limit = places[index] - apart
+    across = places[ordered.index(towards)] / (cell.width / 2)
     down = (1 - across**2) ** 0.5 if is_round else 1
     return cell.x + across * cell.width / 2, cell.y + side * down * cell.height / 2
 

@@ -9,12 +9,20 @@ from collections.abc import Iterator
 from loopsight.views import text
 from loopsight.views.diagrams.canvas import PALETTE
 from loopsight.views.diagrams.flow import Flow, Node, Shape
-from loopsight.views.diagrams.labels import Lines, Tone
+from loopsight.views.diagrams.labels import Line, Lines, Tone
 from loopsight.views.diagrams.sequence import MOST_TURNS, Arrow, Block, Item, Lane, Sequence
 
 # Mermaid's defaults for `maxTextSize` and `maxEdges`. Beyond them it draws an error instead.
 MOST_CHARACTERS = 50_000
 MOST_EDGES = 500
+
+# Mermaid neither widens for a label that spans two lanes nor keeps the lane between out of it.
+_SEQUENCE_SETTINGS = (
+    '%%{init: {"sequence": {"actorMargin": 110, "mirrorActors": false}, '
+    '"themeVariables": {"actorLineColor": "#8c959f55"}}}%%'
+)
+# Labels are wrapped already, and Mermaid would break them again within words.
+_FLOWCHART_SETTINGS = '%%{init: {"flowchart": {"wrappingWidth": 500}}}%%'
 
 # Whatever Mermaid would read as syntax, HTML, Markdown, mathematics, an icon or a directive.
 _SYNTAX = (
@@ -30,7 +38,11 @@ _IN_FLOWCHART = re.compile(
 
 def sequence_diagram(sequence: Sequence) -> str:
     """The source, with as many turns folded as Mermaid's limit demands."""
-    head = ["sequenceDiagram", f"    title {_escape(sequence.title, _IN_SEQUENCE)}"]
+    head = [
+        _SEQUENCE_SETTINGS,
+        "sequenceDiagram",
+        f"    title {_escape(sequence.title, _IN_SEQUENCE)}",
+    ]
     head += [f"    participant {lane.name[0]} as {lane.name.title()}" for lane in Lane]
     most = min(len(sequence.turns), MOST_TURNS)
     while True:
@@ -44,8 +56,9 @@ def sequence_diagram(sequence: Sequence) -> str:
 def _statements(item: Item, last: Lane = Lane.TOOLS) -> Iterator[str]:
     if isinstance(item, Block):
         yield f"rect {_tint(item.tone, 0.16)}"
-        yield f"    Note over A,{item.last_lane.name[0]}: {_escape(item.title, _IN_SEQUENCE)}"
-        for inner in item.items:
+        # A `rect` has no title, and a note for one would look like a finding.
+        first, *rest = item.items
+        for inner in (first._replace(lines=(Line(item.title), *first.lines)), *rest):
             yield from (f"    {line}" for line in _statements(inner, item.last_lane))
         yield "end"
     elif isinstance(item, Arrow):
@@ -97,7 +110,7 @@ def _flowchart(flow: Flow, folded: str = "") -> str:
     if remarks := "<br/>".join(filter(None, [_label(flow.notes, _IN_FLOWCHART), folded])):
         lines.append(f'remarks>"{remarks}"]')
     lines += [f"style {ids[node.name]} {_style(node)}" for node in flow.nodes]
-    return "".join(["flowchart TD\n", *(f"    {line}\n" for line in lines)])
+    return "\n".join([_FLOWCHART_SETTINGS, "flowchart TD", *(f"    {line}" for line in lines), ""])
 
 
 def _style(node: Node) -> str:

@@ -34,7 +34,9 @@ def trace(run: Run) -> Route:
         edges = [] if run.graph or run.kind is RunKind.WORKFLOW else _standard_loop(nodes)
     taken: Counter[tuple[str, str]] = Counter()
     for trip in trips:
-        taken += _follow(trip, edges)
+        walker = _Walker(edges)
+        for before, after in pairwise(trip):
+            taken.update(walker.step(before, after))
     visits = Counter(step.node for step in run.steps)
     visits = visits or Counter(node for trip in trips for step in trip for node in step)
     return Route(edges, taken, visits, trips[-1][-1] if trips else [])
@@ -82,46 +84,68 @@ def _standard_loop(seen: list[str]) -> list[Edge]:
     ]
 
 
-def _follow(trip: list[list[str]], edges: list[Edge]) -> Counter[tuple[str, str]]:
-    fixed: defaultdict[str, list[str]] = defaultdict(list)
-    chosen: defaultdict[str, list[str]] = defaultdict(list)
-    for edge in edges:
-        (chosen if edge.conditional else fixed)[edge.source].append(edge.target)
-    taken: Counter[tuple[str, str]] = Counter()
-    # A join, a deferred node and END can come several steps after the node that leads to them.
-    owed: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    undecided: Counter[str] = Counter()
-    for before, after in pairwise(trip):
+class _Walker:
+    """Explains each step of one trip by the edges that lead to it."""
+
+    def __init__(self, edges: list[Edge]) -> None:
+        self.fixed: defaultdict[str, list[str]] = defaultdict(list)
+        self.choices: defaultdict[str, list[str]] = defaultdict(list)
+        for edge in edges:
+            (self.choices if edge.conditional else self.fixed)[edge.source].append(edge.target)
+        # A join, a deferred node and END can come several steps after the node before them.
+        self.owed: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        """For each node, the visits of others that have a fixed edge to it."""
+        self.undecided: Counter[str] = Counter()
+        """The visits after which no conditional edge has been seen taken yet."""
+
+    def step(self, before: list[str], after: list[str]) -> list[tuple[str, str]]:
         for source in before:
-            for target in fixed[source]:
-                owed[target][source] += 1
-        found = Counter(
-            {
-                (source, target): count if target == END else 1
-                for target in after
-                for source, count in owed.pop(target, Counter()).items()
-            }
-        )
-        explained = {target for _, target in found}
-        for source in before:
-            options = [target for target in after if target in chosen[source]]
-            # Where another node's fixed edge accounts for a visit, this one is the lesser guess.
-            picks = [target for target in options if target not in explained]
-            if not picks and (END not in chosen[source] or options == [END]):
-                picks = options
-            found.update((source, target) for target in picks)
-            if chosen[source] and not picks:
-                undecided[source] += 1
+            for target in self.fixed[source]:
+                self.owed[target][source] += 1
+        found = [(s, target) for target in after for s in _due(self.owed.pop(target, None), target)]
+        found += self._chosen(before, after, {target for _, target in found})
         for target in after:
-            strays = not any(target == reached for _, reached in found)
-            earlier = [s for s in undecided if target in chosen[s] and s not in before]
-            for source in earlier if strays or target == END else ():
-                count = undecided.pop(source)
-                found[source, target] += count if target == END else 1
-            if strays and not earlier:  # A jump or a `Command` that the graph does not declare.
-                sources = [s for s in before if not any(s == left for left, _ in found)]
-                for source in sources or before:
-                    found[source, target] += 1
-                    undecided -= Counter([source])
-        taken += found
-    return taken
+            if target == END or all(target != reached for _, reached in found):
+                found += self._chosen_earlier(before, target)
+        idle = [source for source in before if all(source != left for left, _ in found)]
+        for target in after:
+            if all(target != reached for _, reached in found):
+                found += self._jumped(idle or before, target)
+            elif target == END:
+                found += self._jumped(idle, target)
+        return found
+
+    def _chosen(
+        self, before: list[str], after: list[str], explained: set[str]
+    ) -> list[tuple[str, str]]:
+        found = []
+        for source in before:
+            options = [target for target in after if target in self.choices[source]]
+            # Where another node's fixed edge accounts for a visit, this one more likely ended.
+            picks = [target for target in options if target not in explained]
+            if not picks and (END not in self.choices[source] or options == [END]):
+                picks = options
+            found += [(source, target) for target in picks]
+            if self.choices[source] and not picks:
+                self.undecided[source] += 1
+        return found
+
+    def _chosen_earlier(self, before: list[str], target: str) -> list[tuple[str, str]]:
+        sources = [s for s in self.undecided if target in self.choices[s]]
+        visits = Counter(
+            {s: self.undecided.pop(s) for s in sources if target == END or s not in before}
+        )
+        return [(source, target) for source in _due(visits, target)]
+
+    def _jumped(self, sources: list[str], target: str) -> list[tuple[str, str]]:
+        """A jump or a `Command`. LangGraph draws a node with no declared way on as ending."""
+        self.undecided -= Counter(sources)
+        self.owed[END] -= Counter(sources)
+        return [(source, target) for source in sources]
+
+
+def _due(visits: Counter[str] | None, target: str) -> list[str]:
+    """END is reached once for each visit that leads there; a node gathers its visits into one."""
+    if not visits:
+        return []
+    return list(visits.elements() if target == END else visits)

@@ -175,7 +175,8 @@ class _Builder:
     def _side_blocks(self, number: int) -> Iterator[Block]:
         calls = self.before[number]
         for call in calls[:_MOST_NOTES]:
-            title = joined("Side call", short(call.purpose or "", 20), short(call.node or "", 32))
+            by = call.node if call.purpose == "middleware" else call.purpose
+            title = joined("Side call", by and short(by, captions.MEDIUM))
             items: list[Arrow | Note] = [*_exchange(self.run, call, Lane.AGENT)]
             if len(calls) > _MOST_NOTES and call is calls[_MOST_NOTES - 1]:
                 items.append(_more(len(calls) - _MOST_NOTES, "side call"))
