@@ -26,6 +26,7 @@ versions: $(READY)
 	.ci/versions
 
 bench: $(READY)
+	$(BIN)/uv pip install --quiet --python .venv --group bench
 	$(BIN)/python -m benchmarks
 
 setup: $(READY)

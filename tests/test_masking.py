@@ -1,4 +1,5 @@
 import json
+import pickle
 import re
 
 import pytest
@@ -12,7 +13,7 @@ from loopsight import ObservabilityMiddleware, observe
 from loopsight.exporters import JsonlExporter
 from loopsight.masking import Masker
 from loopsight.testing import ScriptedChatModel
-from tests.support.agents import QUESTION, call
+from tests.support.agents import QUESTION, call, record
 
 # Put together here, so that no scanner takes this file for a leak.
 BODY = "a1B2c3D4" * 4
@@ -151,3 +152,10 @@ def test_no_exporter_sees_a_secret_on_any_path(tmp_path, secret, mask, is_observ
     written = (tmp_path / "runs.jsonl").read_text(encoding="utf-8")
     assert secret not in written
     assert all(word in written for word in ["Logs in", "Rejected", "Welcome", "I know", "It is"])
+
+
+def test_a_pickled_run_holds_no_secret():
+    run = record(["Noted."], {"messages": [f"It is {KEY}"]})
+    pickled = pickle.dumps(run)
+    assert KEY.encode() not in pickled
+    assert pickle.loads(pickled) == run

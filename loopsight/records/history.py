@@ -42,6 +42,10 @@ class History(Sequence[Message]):
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Sequence) and list(self) == list(other)
 
+    def __reduce__(self) -> tuple[type, tuple[list[Message]]]:
+        """Copy and pickle as a plain list: `source` may hold the unmasked originals."""
+        return list, (list(self),)
+
     def __repr__(self) -> str:
         return f"<{self.length} messages>"
 

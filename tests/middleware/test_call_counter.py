@@ -54,7 +54,6 @@ def counted(script, *middleware, checkpointer=None):
         ([WEATHER, ValueError()], [], (3, 1, 1)),
         ([call("explode", reason="boom")], [], (2, 1, 1)),
     ],
-    ids=["answer", "direct", "model-limit", "spent", "tool-limit", "interrupt", "retry", "model-raises", "tool-raises"],
 )
 def test_is_right_however_the_run_ends(script, others, expected, counter_first, is_async):
     listed = [CallCounterMiddleware(), *others][:: 1 if counter_first else -1]

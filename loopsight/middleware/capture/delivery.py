@@ -67,8 +67,9 @@ class Delivery:
                 if parcel.message or not any(call.result and call.result in t for t in texts):
                     call.alteration = "dropped"
             elif transcript.contents[index := found.pop(0)] != parcel.content:
-                if (call.result or "") not in transcript[index].text:
-                    call.alteration, call.seen_as = "edited", transcript[index].text
+                seen_as = transcript[index].text
+                if (call.result or "") not in seen_as:  # Adding to a result loses nothing.
+                    call.alteration, call.seen_as = "edited", seen_as
             call.delivered = call.alteration is None
             if call.alteration:
                 call.altered_by = parcel.touched_by

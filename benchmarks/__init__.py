@@ -1,0 +1,1 @@
+"""Measurements of what Loopsight costs. docs/performance.md has the figures."""

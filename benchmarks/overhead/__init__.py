@@ -1,0 +1,1 @@
+"""The CPU that Loopsight and its peers add to an agent, measured side by side."""
