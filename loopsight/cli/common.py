@@ -85,6 +85,7 @@ def require_store(store: Path | None) -> None:
             "To record runs, add Loopsight to your agent and run it from this folder:\n"
             "  from loopsight import ObservabilityMiddleware\n"
             "  agent = create_agent(model, tools, middleware=[ObservabilityMiddleware()])\n"
+            "If you pass it exporters, include StoreExporter().\n"
             "If the store is elsewhere, give --store FILE or set LOOPSIGHT_STORE."
         )
 

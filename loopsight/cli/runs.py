@@ -90,8 +90,8 @@ def command(
     if as_json:
         common.echo_json([asdict(run) | {"duration": run.duration} for run in shown])
     elif not shown:
-        what = "matches. Try fewer filters" if any(filters.values()) else "is stored yet"
-        common.note(f"No run in {opened.path} {what}.")
+        what = "run that matches. Try fewer filters" if any(filters.values()) else "runs yet"
+        common.note(f"{opened.path} has no {what}.")
     else:
         common.echo_lines(lambda width: listing(shown, width))
         if len(found) > limit:

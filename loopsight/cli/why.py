@@ -80,8 +80,17 @@ def _answer(asked: Run, tool: str, relatives: Relatives) -> tuple[Run, Finding]:
 
 
 def _parts(run: Run, relatives: Relatives) -> Iterator[Run]:
+    """The run and those that it continues, the latest first."""
     yield run
-    yield from relatives.earlier(run)
+    sent = run.model_calls[0].messages if run.model_calls else ()
+    for earlier in relatives.earlier(run):
+        # A pause can fall between a tool's result and the model call that delivers it.
+        results = {message.call_id: message.text for message in sent if message.role == "tool"}
+        for call in earlier.tool_calls:
+            if call.result and call.result in results.get(call.id, ""):
+                call.delivered = True
+        yield earlier
+        sent = earlier.model_calls[0].messages if earlier.model_calls else sent
 
 
 def _has(run: Run, tool: str) -> bool:

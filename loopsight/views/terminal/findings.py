@@ -39,6 +39,11 @@ def statement(finding: Finding) -> tuple[Part, ...]:
     )
 
 
+def unnamed_tool(finding: Finding) -> str:
+    """The finding's tool, unless its summary names it."""
+    return printable(finding.tool) if finding.tool and finding.tool not in finding.summary else ""
+
+
 def details(finding: Finding) -> Iterator[tuple[str, str]]:
     """The label and text of each line that follows the statement."""
     if finding.evidence:
@@ -51,7 +56,7 @@ def details(finding: Finding) -> Iterator[tuple[str, str]]:
 
 def finding_lines(finding: Finding) -> Iterator[Line]:
     """A finding in a list of them, with its severity and its place."""
-    place = aside(printable(finding.tool or ""), finding.turn and f"model call {finding.turn}")
+    place = aside(unnamed_tool(finding), finding.turn and f"model call {finding.turn}")
     severity = Part(f"{finding.severity} ", STYLES[finding.severity] or DIM)
     yield Line((), (severity, *statement(finding), place))
     yield from _detail_lines(finding)

@@ -70,7 +70,7 @@ def listing(runs: Sequence[RunSummary], width: int) -> Iterator[Line]:
     asks = any(run.question for run in runs)
     for column in sorted(sizes, key=lambda column: -column.rank):
         wanted = _ROOM_FOR_QUESTION if asks and column.rank > 2 else 0
-        if column.rank and sum(sizes.values()) + wanted > width:
+        if column.rank and sum(sizes.values()) + wanted - 2 > width:
             del sizes[column]
     asks = asks and sum(sizes.values()) + 16 <= width
     questions = [Part("QUESTION", DIM), *(preview(run.question) for run in runs)]
@@ -81,4 +81,4 @@ def listing(runs: Sequence[RunSummary], width: int) -> Iterator[Line]:
             padding = " " * (size - 2 - cell_len(part.text))
             head += [Part(padding), part] if column.right else [part, Part(padding)]
             head.append(Part("  "))
-        yield Line(tuple(head), (question,) if asks else ())
+        yield Line(tuple(head), (question,)) if asks else Line(tuple(head[:-1]))

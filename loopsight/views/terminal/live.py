@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from zlib import crc32
 
-from loopsight.records import Finding, ModelCall, Outcome, Run, Severity, ToolCall
+from loopsight.records import Finding, ModelCall, Outcome, Run, Severity, Status, ToolCall
 from loopsight.views import text
 from loopsight.views.terminal import findings, steps
 from loopsight.views.terminal.lines import (
@@ -70,9 +70,8 @@ def model_ended(call: ModelCall, content: bool) -> Iterator[Row]:
     ]
     if rows:
         usage = call.usage and text.plural(call.usage.total_tokens, "token")
-        rows[-1] = rows[-1]._replace(
-            body=(*rows[-1].body, aside(text.duration(call.duration), usage))
-        )
+        wait = call.duration is not None and f"after {text.duration(call.duration)}"
+        rows[-1] = rows[-1]._replace(body=(*rows[-1].body, aside(wait, usage)))
     yield from rows
 
 
@@ -81,7 +80,7 @@ def tool_ended(call: ToolCall, content: bool) -> Iterator[Row]:
 
 
 def found(finding: Finding, content: bool) -> Iterator[Row]:
-    body = (*findings.statement(finding), aside(text.printable(finding.tool or "")))
+    body = (*findings.statement(finding), aside(findings.unnamed_tool(finding)))
     style = findings.STYLES[finding.severity] or DIM
     yield Row(_FINDING_MARKS[finding.severity], finding.severity, body, style)
     if finding.severity is not Severity.INFO:  # It may come with every run, so it stays short.
@@ -99,8 +98,18 @@ def run_ended(run: Run) -> Iterator[Row]:
     )
     outcome = Part(run.outcome, f"{BOLD} {steps.outcome_style(run.outcome)}")
     yield Row(" ", "ended", (outcome, aside(facts)), BOLD)
-    faults = [f for f in run.findings if f.severity is not Severity.INFO]
-    tool = next((f.tool for f in faults if f.tool and not f.tool.startswith("-")), None)
-    if faults or not run.parent_id:
+    if run.findings or not run.parent_id:
+        tool = _stuck_tool(run)
         command = f"why {text.quoted(tool)}" if tool else "show"
         yield Row(" ", "more", (Part(f"loopsight {command} {text.short_id(run.id)}", DIM),))
+
+
+def _stuck_tool(run: Run) -> str | None:
+    """A tool that a finding is about, and that never got through all five gates."""
+    named = [finding.tool for finding in run.findings if finding.tool and finding.gate]
+    through = named and {
+        call.name
+        for call in run.tool_calls
+        if call.status is Status.OK and (call.delivered or call.direct)
+    }
+    return next((tool for tool in named if tool not in through and tool[0] != "-"), None)

@@ -8,8 +8,8 @@ from loopsight.views import text
 from loopsight.views.terminal.lines import BAD, DIM, WARN, Part, aside, joined, preview
 from loopsight.views.terminal.steps import Row, message_text
 
-_HEAD, _TAIL = 2, 5
-"""How many messages stay at each end of a long stretch."""
+_KEPT = {"+": (2, 5), "~": (2, 2), "-": (1, 1)}
+"""How many messages stay at the start and at the end of a long stretch."""
 
 
 class Numbered(NamedTuple):
@@ -64,7 +64,7 @@ def message_rows(
     changes = run.changes(call) if before else Changes(range(len(new)), (), ())
     yield from _stretch("-", BAD, "dropped", old, changes.dropped, uncut)
     yield from _stretch("~", WARN, "edited", new, [place for _, place in changes.edited], uncut)
-    yield from _stretch("+", DIM, "more", new, changes.added, uncut)
+    yield from _stretch("+", DIM, "messages", new, changes.added, uncut)
 
 
 def _stretch(
@@ -73,14 +73,17 @@ def _stretch(
     def rows(chosen: Sequence[int]) -> Iterator[Numbered]:
         for place in chosen:
             message = source[place]
-            body = preview(message_text(message, uncut), DIM if mark == "-" else "")
+            # Replies and results stand above already, so the eye should pass over them.
+            is_news = mark == "~" or (mark == "+" and message.role in ("user", "system"))
+            body = preview(message_text(message, uncut), "" if is_news or uncut else DIM)
             notes = aside(mark != "+" and verb, message.is_error and "error")
             yield Numbered(Row(mark, message.role, (body, notes), style), place + 1)
 
-    folded = len(places) - _HEAD - _TAIL
+    head, tail = _KEPT[mark]
+    folded = len(places) - head - tail
     if uncut or folded < 2:
         yield from rows(places)
         return
-    yield from rows(places[:_HEAD])
-    yield Numbered(Row(mark, "…", (Part(f"{folded:,} {verb} messages", DIM),), style))
-    yield from rows(places[-_TAIL:])
+    yield from rows(places[:head])
+    yield Numbered(Row(mark, "…", (Part(f"{folded:,} more {verb}", DIM),), style))
+    yield from rows(places[-tail:])

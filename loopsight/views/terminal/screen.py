@@ -5,17 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TextIO
 
 from rich.cells import cell_len, set_cell_size
-from rich.color import ColorSystem
-from rich.console import Console
-from rich.style import Style
-from rich.text import Text
 
 from loopsight.views.terminal.lines import DIM, Line, Part
 from loopsight.views.text import clip, printable
 
 _PIPE_WIDTH = 120
 _LEAST_ROOM = 16
-_ASCII = {"✓": "+", "✗": "x", "·": ".", "…": "...", "→": ">", "│": "|", "↳": ">", "×": "x"}
+_ASCII = {"✓": "+", "✗": "x", "·": ".", "…": "...", "→": ">", "│": "|", "↳": ">"}
 
 
 class Screen:
@@ -28,12 +24,12 @@ class Screen:
     def __init__(self, stream: TextIO, *, uncut: bool = False) -> None:
         self.stream = stream
         self._uncut = uncut
-        # In a notebook Rich would make an HTML block of each line; its streams take colour.
-        self._console = console = Console(file=stream, force_jupyter=False)
-        self._colours = bool(console.color_system) and not (
-            console.no_color or console.legacy_windows
-        )
         self._wraps = bool(getattr(stream, "isatty", bool)())
+        self._display = None
+        if self._wraps or os.environ.get("FORCE_COLOR"):  # Jupyter sets that.
+            from loopsight.views.terminal.display import Display
+
+            self._display = Display(stream)
         self._encoding = getattr(stream, "encoding", None) or "utf-8"
         self._plain = str.maketrans(
             {mark: plain for mark, plain in _ASCII.items() if self._encode(mark) != mark}
@@ -41,9 +37,10 @@ class Screen:
 
     @property
     def width(self) -> int:
-        if self._wraps or os.environ.get("COLUMNS", "").isdigit():
-            return self._console.width or _PIPE_WIDTH
-        return _PIPE_WIDTH
+        if self._display and self._wraps:
+            return self._display.width
+        columns = os.environ.get("COLUMNS", "")
+        return (columns.isdecimal() and int(columns)) or _PIPE_WIDTH
 
     def write(self, lines: Iterable[Line]) -> None:
         """Write them in one piece, so that other threads' lines cannot come between."""
@@ -87,23 +84,14 @@ class Screen:
                 excess -= size - kept
         return [Part(text, part.style) for text, part in zip(texts, body, strict=True)]
 
-    def _wrap(self, parts: list[Part], room: int) -> Iterator[list[Part]]:
-        if not self._wraps or sum(cell_len(part.text) for part in parts) <= room:
-            yield parts
-            return
-        text = Text.assemble(*((part.text, part.style) for part in parts))
-        for row in text.wrap(self._console, room):
-            row.rstrip()
-            segments = row.render(self._console)
-            yield [Part(each.text, str(each.style or "")) for each in segments]
+    def _wrap(self, parts: list[Part], room: int) -> list[list[Part]]:
+        if self._display and self._wraps and sum(cell_len(part.text) for part in parts) > room:
+            return self._display.wrap(parts, room)
+        return [parts]
 
     def _paint(self, row: Sequence[Part]) -> str:
-        if not self._colours:
-            return "".join(part.text for part in row).rstrip(" ")
-        return "".join(
-            Style.parse(part.style).render(part.text, color_system=ColorSystem.STANDARD)
-            for part in row
-        ).rstrip(" ")
+        pieces = map(self._display.paint, row) if self._display else (part.text for part in row)
+        return "".join(pieces).rstrip(" ")
 
     def _safe(self, text: str) -> str:
         return text if text.isascii() else self._encode(text.translate(self._plain))

@@ -32,7 +32,7 @@ from loopsight.views.terminal.lines import (
     preview,
 )
 
-LABEL_WIDTH = 10
+_LABEL_WIDTH = 10
 _WIDEST = 400
 """No terminal shows more of a call's arguments on one line."""
 _OUTCOME_STYLES = {Outcome.COMPLETED: GOOD, Outcome.ERROR: BAD, Outcome.LIMIT: BAD}
@@ -57,7 +57,7 @@ class Row(NamedTuple):
     style: str = DIM
 
     def line(self, *margin: Part, number: str = "") -> Line:
-        head = Part(f"{self.mark} {number}{self.label:<{LABEL_WIDTH - 1}} ", self.style)
+        head = Part(f"{self.mark} {number}{self.label:<{_LABEL_WIDTH}} ", self.style)
         return Line((*margin, head), self.body)
 
 
@@ -108,8 +108,10 @@ def message_text(message: Message, uncut: bool = False) -> str:
     words = message.text or message.refusal
     if message.role == "tool" and message.name:
         words = f"{message.name}: {words}"
+    if uncut:
+        return "\n".join(filter(None, [words, *calls])) or "(empty)"
     # On one line the calls come first, since a long text would push them out of sight.
-    return "\n".join(filter(None, [words, *calls] if uncut else [*calls, words])) or "(empty)"
+    return "; ".join(filter(None, [", ".join(calls), words])) or "(empty)"
 
 
 def reply_rows(call: ModelCall, content: bool, uncut: bool = False) -> Iterator[Row]:
