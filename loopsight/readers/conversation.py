@@ -66,6 +66,11 @@ class Conversation:
         self.run.offers_known |= setting.tools is not None
         self.run.thread_id = self.run.thread_id or setting.thread_id
 
+    def register(self, tools: Iterable[ToolDefinition]) -> None:
+        """Take the user's word that these are all the agent's tools."""
+        self._known.update({tool.name: tool for tool in tools})
+        self.run.tools_complete = True
+
     def extend(self, messages: Iterable[Said]) -> None:
         for said in joined(messages):
             if said.message.role == "assistant":

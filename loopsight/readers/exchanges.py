@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Hashable, Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from loopsight.masking import Masker
@@ -10,10 +11,13 @@ from loopsight.readers.documents import Document
 from loopsight.readers.errors import Malformed, describe, reading
 from loopsight.readers.formats import is_message, read_item, read_message
 from loopsight.readers.said import Item, Said, type_of
-from loopsight.readers.setting import Setting, read_setting, thread_of
+from loopsight.readers.setting import Setting, read_setting, read_tools, thread_of
 from loopsight.readers.streams import whole_response
 from loopsight.readers.transcript import Transcript
 from loopsight.records import Decision, Failure, Message, ModelCall
+
+_MOST_ATTEMPTS = 100
+"""At one turn. The next starts another conversation."""
 
 
 def is_exchange(item: object) -> bool:
@@ -23,26 +27,34 @@ def is_exchange(item: object) -> bool:
 
 def _body(value: Any) -> Any:
     """HTTP logs keep the body beside the headers."""
-    return value["body"] if isinstance(value, dict) and "body" in value else value
+    body = value["body"] if isinstance(value, dict) and "body" in value else value
+    if isinstance(body, str) and body.lstrip().startswith("{"):
+        with suppress(ValueError, RecursionError):
+            return json.loads(body)
+    return body
 
 
 def read_exchanges(exchanges: Iterable[Document], masker: Masker) -> list[Conversation]:
     """Sort `exchanges` into conversations, which may be interleaved."""
     found = []
     awaited: dict[Hashable, Conversation] = {}
+    signs: dict[Conversation, list[Hashable]] = {}
     for item, place in exchanges:
         request = _body(item["request"])
         key = "messages" if "messages" in request else "input"
         with reading(place.at("request"), "the request"):
             setting = read_setting(request, masker)
-            setting.tools = setting.tools or ()  # This is the request as it went out.
+            setting.tools = read_tools(request, masker) or ()  # This is the request as it went out.
             setting.thread_id = setting.thread_id or masker.label(thread_of(item))
             within = place.at("request").at(key)
             items = enumerate(_as_list(request[key]))
             sent = list(joined(s for n, m in items for s in read_message(m, within.at(n), masker)))
             marks = [mark for mark in _looks_back_to(sent, setting) if mark in awaited]
             if marks:
-                conversation = awaited.pop(marks[0])
+                conversation = awaited[marks[0]]
+                for mark in signs[conversation]:
+                    if awaited.get(mark) is conversation:
+                        del awaited[mark]
                 _resend(conversation, sent, setting)
             else:
                 found.append(conversation := Conversation(setting))
@@ -52,10 +64,11 @@ def read_exchanges(exchanges: Iterable[Document], masker: Masker) -> list[Conver
             outcome = _outcome(item, masker)
             if isinstance(outcome, Said):
                 conversation.replied(outcome, call)
-                awaited |= dict.fromkeys(_marks(outcome), conversation)
+                signs[conversation] = _marks(sent, outcome)
             else:
                 call.decision, call.error = outcome and Decision.ERROR, outcome
-                awaited[_whole(sent)] = conversation
+                signs[conversation] = [_whole(sent)] if call.attempts < _MOST_ATTEMPTS else []
+        awaited |= dict.fromkeys(signs[conversation], conversation)
     return found
 
 
@@ -77,22 +90,27 @@ def _whole(sent: list[Said]) -> Hashable:
     return tuple(_gist(said.message) for said in sent)
 
 
-def _marks(reply: Said) -> list[Hashable]:
+def _marks(sent: list[Said], reply: Said) -> list[Hashable]:
     """The signs by which a later request shows that it follows `reply`."""
     calls = (*reply.message.calls, *reply.message.invalid_calls)
     marks: list[Hashable] = [("call", call.id) for call in calls if call.id]
-    return [*marks, _gist(reply.message), ("response", reply.response_id or "")]
+    gist = _gist(reply.message)
+    return [(hash(_whole(sent)), gist), gist, *marks, ("response", reply.response_id or "")]
 
 
 def _looks_back_to(sent: list[Said], setting: Setting) -> Iterator[Hashable]:
+    """The marks that `sent` bears, surest first: servers reuse ids, and clients edit history."""
     yield _whole(sent)  # Another attempt.
     yield "response", setting.continues
-    for said in reversed(sent):
-        if said.message.role == "tool":
-            yield "call", said.message.call_id
-        elif said.message.role == "assistant":
-            yield _gist(said.message)
-            return
+    fresh = _after_last_reply(sent)
+    if fresh:
+        gist = _gist(sent[fresh - 1].message)
+        yield from [(hash(_whole(sent[: fresh - 1])), gist), gist]
+    yield from (("call", s.message.call_id) for s in sent[fresh:] if s.message.role == "tool")
+
+
+def _after_last_reply(sent: list[Said]) -> int:
+    return max((n for n, said in enumerate(sent, 1) if said.message.role == "assistant"), default=0)
 
 
 def _resend(conversation: Conversation, sent: list[Said], setting: Setting) -> None:
@@ -102,8 +120,7 @@ def _resend(conversation: Conversation, sent: list[Said], setting: Setting) -> N
         last = conversation.run.model_calls[-1]
         conversation.extend(sent if last.reply else ())
         return
-    replies = [place for place, said in enumerate(sent) if said.message.role == "assistant"]
-    fresh = replies[-1] + 1 if replies else 0
+    fresh = _after_last_reply(sent)
     messages = [
         conversation.answer(said) if n >= fresh and said.message.role == "tool" else said.message
         for n, said in enumerate(sent)

@@ -6,11 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import overload
 
+from loopsight.readers import soundness
 from loopsight.readers.decoding import read_text
 from loopsight.readers.documents import Document, parse
-from loopsight.readers.errors import Place, ReadError, describe, reading
+from loopsight.readers.errors import Malformed, Place, ReadError, describe, quote, reading
 from loopsight.readers.search import Search, Unread
 from loopsight.records import Run
+from loopsight.store import jsonl
 
 
 @dataclass(slots=True)
@@ -53,13 +55,11 @@ def runs_in(path: Path, warnings: list[str]) -> Sequence[Run]:
     items = documents
     if len(documents) == 1 and isinstance(first, list) and first:
         items = [Document(value, place.at(index)) for index, value in enumerate(first)]
-    runs = _recorded(items) or _traced(items, path)
+    runs = _recorded(items) or _traced(items, path, warnings)
     return runs or Conversations(Search().among(documents, Place(str(path))))
 
 
 def _recorded(items: list[Document]) -> list[Run]:
-    from loopsight.store import jsonl
-
     if not any(jsonl.is_run(item.value) for item in items):
         return []
     runs = {}
@@ -67,18 +67,22 @@ def _recorded(items: list[Document]) -> list[Run]:
         if not jsonl.is_run(value):
             raise ReadError(f"{place}: expected a Loopsight run, but found {describe(value)}.")
         with reading(place, "the run"):
-            run = jsonl.from_json(value)
+            try:
+                run = jsonl.from_json(value)
+            except jsonl.FormatError as error:
+                raise Malformed(quote(str(error), 300)[1:-1]) from None
+            soundness.check(run)
         runs[run.id] = run  # Files that were joined may hold a run twice.
     return list(runs.values())
 
 
-def _traced(items: list[Document], path: Path) -> list[Run]:
+def _traced(items: list[Document], path: Path, warnings: list[str]) -> list[Run]:
     from loopsight.readers import otlp
 
     if not otlp.is_otlp(items[0].value):
         return []
     with reading(str(path), "the OTLP JSON"):
-        runs = otlp.read_otlp([item.value for item in items])
+        runs = otlp.read_otlp([item.value for item in items], warnings)
     if not runs:
-        raise ReadError(f"{path}: its spans hold no agent run and no model call.")
+        raise ReadError(" ".join([f"{path}: its spans hold no run of Loopsight's.", *warnings]))
     return runs

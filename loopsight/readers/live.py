@@ -1,10 +1,12 @@
 """Turn the objects of a running program into the data that a file would hold."""
 
+import json
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from loopsight.readers.documents import Document
+from loopsight.readers.documents import Document, parse
 from loopsight.readers.errors import Place, ReadError
+from loopsight.readers.formats import is_message
 from loopsight.readers.search import Search
 from loopsight.records import Run, ToolDefinition
 
@@ -16,14 +18,17 @@ def read_live(source: object, tools: tuple[ToolDefinition, ...] | None) -> Run:
     if len(found) > 1:
         raise ReadError(f"Expected one conversation, but found {len(found)}. Pass one at a time.")
     conversation = found[0]()
-    conversation.run.tools_complete = tools is not None
+    if tools is not None:
+        conversation.register(tools)
     return conversation.finish("1")
 
 
 def _conversation(source: Any) -> Any:
     if isinstance(source, Mapping):
         state = source.get("channel_values", source)
-        return {key: _field(key, value) for key, value in state.items()}
+        if "messages" in state:
+            return {key: _field(key, value) for key, value in state.items()}
+        return _as_data(state)
     for name in ("values", "checkpoint", "value"):  # LangGraph's snapshot, checkpoint and output.
         if (state := getattr(source, name, None)) is not None and not callable(state):
             around = {key: getattr(source, key, None) for key in ("config", "interrupts")}
@@ -41,8 +46,22 @@ def _conversation(source: Any) -> Any:
             f"not {type(source).__name__}.{advice}"
         )
     items = list(map(_message, source))
-    holds_more = any(isinstance(i, dict) and ("request" in i or "messages" in i) for i in items)
-    return items if holds_more else {"messages": items}
+    is_wrapped = any(isinstance(i, list | dict) for i in items) and not any(map(is_message, items))
+    return _as_data(items) if is_wrapped else {"messages": items}
+
+
+def _as_data(value: object) -> Any:
+    """A copy to search through: finite and shallow, as a file's values are."""
+
+    def stand_in(item: object) -> object:
+        plain = _plain(item)
+        return None if plain is item else plain
+
+    try:
+        text = json.dumps(value, default=stand_in, skipkeys=True)
+    except (ValueError, RecursionError) as error:
+        raise ReadError(f"The input: expected a conversation, but: {error}.") from None
+    return parse(text, "The input", [])[0].value
 
 
 def _field(key: object, value: Any) -> Any:

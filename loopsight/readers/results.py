@@ -9,7 +9,7 @@ from loopsight.records import Message, Reason, Status, ToolCall, ToolKind
 _WORDINGS = [
     (re.compile(pattern, re.DOTALL), status, reason)
     for pattern, status, reason in [
-        (r"(Error: )?[^\n]{0,300} is not a valid tool, try one", Status.ERROR, Reason.UNKNOWN_TOOL),
+        (r"(Error: .{0,300}|\S+) is not a valid tool, try one", Status.ERROR, Reason.UNKNOWN_TOOL),
         (r"Error invoking tool '[^\n]* with kwargs ", Status.ERROR, Reason.INVALID_ARGUMENTS),
         (r"Tool input validation error", Status.ERROR, Reason.INVALID_ARGUMENTS),
         (r"Error executing tool '[^\n]* with kwargs ", Status.ERROR, Reason.RAISED),

@@ -126,7 +126,7 @@ def to_call(call: object, masker: Masker) -> Request:
     name = label(inner["name"], masker) or ""
     call_id = label(call.get("call_id") or call.get("id"), masker)
     keys = ("arguments", "args", "input", "parameters", "action")
-    arguments = next((inner[key] for key in keys if inner.get(key) is not None), {})
+    arguments: object = next((inner[key] for key in keys if inner.get(key) is not None), {})
     if isinstance(arguments, str) and type_of(call).startswith("custom"):
         arguments = {"input": arguments}  # A custom tool takes free text.
     parsed = arguments

@@ -1,7 +1,6 @@
 """Find the conversations in JSON, however they are wrapped."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,16 +11,16 @@ from loopsight.readers.errors import Place, ReadError, describe, reading
 from loopsight.readers.exchanges import is_exchange, read_exchanges
 from loopsight.readers.formats import is_message, read_message
 from loopsight.readers.said import Item
-from loopsight.readers.setting import THREAD_KEYS, read_setting, thread_of
+from loopsight.readers.setting import SHARED_KEYS, read_setting, read_tools, thread_of
 from loopsight.readers.streams import is_chunk, whole_response
+from loopsight.readers.updates import streamed_messages
 from loopsight.records import ToolDefinition
 
 Unread = Callable[[], Conversation]
 """A conversation that is read only once it is chosen."""
 
 _REPLY_KEYS = ("response", "output", "completion", "reply")
-# An object around several conversations may say these once for all of them.
-_INHERITED = ("tools", "config", "interrupts", "__interrupt__", *THREAD_KEYS)
+_BESIDE_A_LIST = ("functions", "model", "system", "tool_choice")
 
 
 class Search:
@@ -30,13 +29,15 @@ class Search:
     def __init__(self, tools: tuple[ToolDefinition, ...] | None = None) -> None:
         self._masker = Masker()
         self._tools = tools
+        self._defined: dict[int, tuple[ToolDefinition, ...] | None] = {}
+        """By the list's identity: many conversations may share one."""
 
     def among(self, items: Sequence[Document], place: Place) -> list[Unread]:
         """The conversations in a file's values, or in a list's items. There is at least one."""
-        found = list(self._in_items(items, place, {}, strict=True))
-        if not found:
+        if len(items) == 1 and items[0].value in ([], {"messages": []}):
             raise ReadError(f"{place}: there are no messages.")
-        return found
+        with reading(place, "the JSON"):
+            return list(self._in_items(items, place, {}, strict=True))
 
     def _in_items(
         self, items: Sequence[Document], place: Place, outer: Item, *, strict: bool = False
@@ -51,6 +52,9 @@ class Search:
             yield partial(self._read, [reply], place, outer)
         elif any(map(is_message, values)):
             yield from self._in_messages(items, place, outer)
+        elif len(items) > 1 and (written := streamed_messages(items, self._masker)):
+            paused = "__interrupt__" in values[-1]
+            yield partial(self._read, written, place, {**outer, "interrupts": paused})
         else:
             each = [list(self._in_value(*item, outer)) for item in items]
             # Among conversations, an item that holds none is a broken one, not to be skipped.
@@ -100,24 +104,31 @@ class Search:
             items = _items(messages, place.at(key)) + _reply_beside(value, place)
             yield partial(self._read, items, place, holder)
             return
-        shared = {key: holder[key] for key in _INHERITED if key in holder}
+        shared = {key: holder[key] for key in SHARED_KEYS if key in holder}
         if not isinstance(shared.get("tools"), list):
             shared.pop("tools", None)  # A graph's node of that name.
+        around = shared | {key: value[key] for key in _BESIDE_A_LIST if key in value}
         for key, inner in value.items():
             if isinstance(inner, list) and any(map(is_message, inner)):
-                yield from self._in_messages(_items(inner, place.at(key)), place, holder)
+                yield from self._in_messages(_items(inner, place.at(key)), place, around)
             else:
                 yield from self._in_value(inner, place.at(key), shared)
 
     def _read(self, items: Sequence[Document], place: Place, holder: Item) -> Conversation:
         with reading(place, "the conversation"):
             setting = read_setting(holder, self._masker)
-            if self._tools is not None:
-                setting = replace(setting, tools=self._tools)
+            setting.tools = self._tools_of(holder) if self._tools is None else self._tools
             conversation = Conversation(setting)
             conversation.extend(said for i in items for said in read_message(*i, self._masker))
             conversation.end_of_list()
         return conversation
+
+    def _tools_of(self, holder: Item) -> tuple[ToolDefinition, ...] | None:
+        if not isinstance(shared := holder.get("tools"), list):
+            return read_tools(holder, self._masker)
+        if id(shared) not in self._defined:
+            self._defined[id(shared)] = read_tools(holder, self._masker)
+        return self._defined[id(shared)]
 
 
 def _identity(conversation: Conversation) -> Conversation:

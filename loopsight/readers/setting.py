@@ -19,6 +19,8 @@ _NUMBERS = {
     "top_p": "top_p",
 }
 THREAD_KEYS = ("thread_id", "conversation_id", "session_id", "sessionId")
+SHARED_KEYS = ("tools", "config", "interrupts", "__interrupt__", *THREAD_KEYS)
+"""What an object around several conversations may say once for all of them."""
 
 
 @dataclass(slots=True)
@@ -38,14 +40,13 @@ class Setting:
 
 
 def read_setting(holder: Item, masker: Masker) -> Setting:
-    """Read the object that holds a list of messages."""
+    """Read the object that holds a list of messages, but for its tools."""
     config = mapping(holder, "toolConfig")
     choice = holder.get("tool_choice") or holder.get("function_call") or config.get("toolChoice")
     system = holder.get("system") or holder.get("instructions")
     if isinstance(system, list):
         system = [part.get("text") or "" if isinstance(part, dict) else part for part in system]
     return Setting(
-        tools=_tools(config or holder, masker),
         system=flatten(system, masker).text,
         model=masker.label(type_of(holder, "model") or type_of(holder, "modelId") or None),
         tool_choice=masker.label(to_choice(choice)),
@@ -66,7 +67,8 @@ def thread_of(holder: Item) -> str | None:
     return None
 
 
-def _tools(holder: Item, masker: Masker) -> tuple[ToolDefinition, ...] | None:
+def read_tools(holder: Item, masker: Masker) -> tuple[ToolDefinition, ...] | None:
+    holder = mapping(holder, "toolConfig") or holder
     key = "tools" if holder.get("tools") is not None else "functions"
     if holder.get(key) is None:
         return None

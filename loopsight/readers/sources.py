@@ -8,6 +8,7 @@ from pathlib import Path
 from loopsight.readers.errors import ReadError, quote
 from loopsight.readers.files import Conversations, Reading, runs_in
 from loopsight.records import Run
+from loopsight.store import Store, StoreError
 
 Location = str | os.PathLike[str]
 
@@ -81,10 +82,8 @@ def _chosen(runs: Sequence[Run], choice: str, name: str) -> Run:
 
 
 def _stored(prefix: str | None, thread: str | None, path: Location | None) -> Run:
-    from loopsight.store import Store, StoreError, default_path
-
     try:
-        with Store(default_path() if path is None else Path(path)) as store:
+        with Store(path) as store:
             run = store.latest(thread) if prefix is None else store.load(prefix)
     except StoreError as error:
         raise ReadError(str(error)) from None

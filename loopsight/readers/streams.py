@@ -13,10 +13,8 @@ def is_chunk(item: object) -> bool:
 
 
 def whole_response(body: Any) -> Any:
-    """`body` as one response, be it JSON in a string, server-sent events or a list of chunks."""
+    """`body` as one response, be it one already, server-sent events or a list of chunks."""
     if isinstance(body, str):
-        if body.lstrip().startswith("{"):
-            return json.loads(body)
         lines = (line[5:].strip() for line in body.split("\n") if line.startswith("data:"))
         body = [json.loads(line) for line in lines if line != "[DONE]"] or body
     if not isinstance(body, list):

@@ -32,6 +32,12 @@ def _unwrap(item: Item) -> tuple[str, Item] | None:
     return (kind, fields) if kind in _TYPES and isinstance(fields, dict) else None
 
 
+def message_id(item: Item) -> str:
+    """The id by which a graph's state replaces the message, or ""."""
+    _, fields = _unwrap(item) or ("", {})
+    return type_of(fields, "id")
+
+
 def read(item: Item, masker: Masker) -> Iterator[Said]:
     kind, fields = _unwrap(item) or ("remove", {})
     role = ROLES.get(kind) or ROLES.get(type_of(fields, "role"), "user")
