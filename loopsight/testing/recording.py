@@ -1,0 +1,50 @@
+"""Collect a test's runs."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from loopsight.exporters import MemoryExporter
+from loopsight.records import Run
+
+if TYPE_CHECKING:
+    from loopsight.middleware.observed import GraphT
+
+Runs = Run | MemoryExporter | Iterable[Run]
+
+
+class Recording(MemoryExporter):
+    """A `MemoryExporter` that can attach itself. The `agent_runs` fixture is one."""
+
+    def observe(self, graph: "GraphT") -> "GraphT":
+        """Return a copy of the agent or compiled graph whose runs are recorded here."""
+        from loopsight.middleware import observe
+
+        return observe(graph, [self])
+
+    @property
+    def last(self) -> Run:
+        """The run that ended last."""
+        __tracebackhide__ = True
+        return recorded(self)[-1]
+
+    def __repr__(self) -> str:
+        return f"<Recording of {len(self.runs)} runs>"
+
+
+def recorded(runs: Runs) -> list[Run]:
+    """`runs` as a list. No assertion may pass for want of a run."""
+    __tracebackhide__ = True
+    source = runs.runs if isinstance(runs, MemoryExporter) else runs
+    found = list(source) if isinstance(source, Iterable) else [source]
+    if isinstance(source, str | dict) or not all(isinstance(run, Run) for run in found):
+        raise TypeError(
+            "Expected the agent_runs fixture, a MemoryExporter, a Run or a list of runs, not "
+            f"{type(runs).__name__}. For an agent's result, pass loopsight.diagnose(result)."
+        )
+    if not found:
+        raise AssertionError(
+            "No run was recorded. Invoke the agent that agent_runs.observe(agent) returns, or "
+            "build it with ObservabilityMiddleware([agent_runs]). A stream is recorded once it "
+            "has been read to its end."
+        )
+    return found
