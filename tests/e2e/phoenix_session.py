@@ -1,0 +1,82 @@
+"""Start Phoenix, send it a run, and write what its API gives back to FOLDER/result.json.
+
+test_phoenix.py runs this in a network namespace: `python -m tests.e2e.phoenix_session FOLDER`.
+"""
+
+import json
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+from langchain_core.messages import AIMessage
+from langchain_core.tools import tool
+
+from loopsight.exporters import MemoryExporter, setup_otel
+from tests.e2e.programs import eventually, fetch, free_ports, installed, serving
+from tests.support.agents import QUESTION, WEATHER, agent_with
+
+SPANS = 8
+
+
+def reply(text, sent, written, *calls):
+    usage = {"input_tokens": sent, "output_tokens": written, "total_tokens": sent + written}
+    return AIMessage(text, tool_calls=list(calls), usage_metadata=usage)
+
+
+def run_agents(exporter):
+    memory = MemoryExporter()
+    forecaster = agent_with(
+        [reply("", 300, 30, {**WEATHER, "id": "b"}), reply("Sunny.", 400, 40)],
+        exporter,
+        name="forecaster",
+    )
+
+    @tool
+    def ask_forecaster() -> str:
+        """Ask the forecaster about the weather."""
+        return forecaster.invoke(QUESTION)["messages"][-1].text
+
+    asking = {"name": "ask_forecaster", "args": {}, "id": "a"}
+    replies = [reply("", 100, 10, asking), reply("Go out.", 200, 20)]
+    planner = agent_with(replies, exporter, memory, tools=[ask_forecaster], name="planner")
+    planner.invoke(QUESTION, {"configurable": {"thread_id": "trip"}})
+    return memory.runs[-1]
+
+
+def main(folder):
+    # Phoenix's gRPC port listens on every interface, so there must be only one.
+    if [name for _, name in socket.if_nameindex()] != ["lo"]:
+        sys.exit("This must run in a network namespace of its own.")
+    subprocess.run([installed("ip"), "link", "set", "lo", "up"], check=True)
+    port = free_ports(2)
+    url = f"http://127.0.0.1:{port}"
+    with serving(
+        [installed("phoenix/bin/phoenix"), "serve"],
+        f"{url}/healthz",
+        folder / "phoenix.log",
+        HOME=folder,
+        PHOENIX_WORKING_DIR=folder,
+        PHOENIX_HOST="127.0.0.1",
+        PHOENIX_PORT=port,
+        PHOENIX_GRPC_PORT=port + 1,
+        PHOENIX_TELEMETRY_ENABLED="false",
+        PHOENIX_ALLOW_EXTERNAL_RESOURCES="false",
+        PHOENIX_ALLOWED_SANDBOX_PROVIDERS="NONE",
+        PHOENIX_DISABLE_AGENT_ASSISTANT="true",
+    ):
+        exporter = setup_otel(url, metrics=False, capture_content=True)
+        run = run_agents(exporter)
+        assert exporter.shutdown(120)
+
+        def received():
+            spans = json.loads(fetch(f"{url}/v1/projects/default/spans"))["data"]
+            assert len(spans) >= SPANS, spans
+            return spans
+
+        result = {"trace_id": run.trace_id, "run_id": run.id, "spans": eventually(received)}
+    (folder / "result.json").write_text(json.dumps(result), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
