@@ -1,6 +1,6 @@
 """Measure the store: reading 100,000 runs, the CPU of writing, and growth.
 
-    python benchmarks/store.py [read] [write] [growth] [--runs N] [--path FILE]
+    python -m benchmarks.store [read] [write] [growth] [--runs N] [--path FILE]
 
 Other benchmarks use `fill` for a large store. Times are CPU times, with all threads counted.
 """
@@ -8,11 +8,13 @@ Other benchmarks use `fill` for a large store. Times are CPU times, with all thr
 import argparse
 import gc
 import json
+import sqlite3
 import statistics
 import tempfile
 import time
 from collections.abc import Callable
-from itertools import islice
+from contextlib import closing
+from hashlib import blake2b
 from pathlib import Path
 from random import Random
 
@@ -53,19 +55,76 @@ LONG_RUN_ID = "f" * 16
 
 
 def fill(path: Path, count: int = 100_000, seed: int = 0) -> None:
-    """Write `count` varied runs, spread over the last 30 days, and the long run."""
+    """Make a new store of `count` varied runs, spread over the last 30 days, and the long run.
+
+    The first thousand go through the writer. The rest are copies of those, made in SQL with
+    their own ids, times and messages, which is many times quicker.
+    """
+    path = Path(path).absolute()
+    if path.exists():
+        raise FileExistsError(f"{path} is already there")
     random, span = Random(seed), 30 * 86400
-    start = time.time() - span
-    writer = Writer(Path(path).absolute())
+    start, gap = time.time() - span, span / count
+    copies = max(count // _BLOCK - 1, 0)
+    runs = [make_run(random, start + gap * n) for n in range(count - copies * _BLOCK)]
+    for parent, child in zip(runs[::20], runs[1::20], strict=False):
+        if parent.tool_calls:
+            child.parent_id, child.parent_tool_call = parent.id, 0
+    writer = Writer(path)
+    writer.write([(run, True) for run in runs[-_BLOCK:]])
+    _copy(path, copies, gap * _BLOCK)
     long = make_run(random, start - 60, prior=2000)
     long.id = LONG_RUN_ID
-    writer.write([(long, True)])
-    runs = (make_run(random, start + span * n / count) for n in range(count))
-    while batch := list(islice(runs, 500)):
-        for parent, child in zip(batch[::20], batch[1::20], strict=False):
-            if parent.tool_calls:
-                child.parent_id, child.parent_tool_call = parent.id, 0
-        writer.write([(run, True) for run in batch])
+    writer.write([(run, True) for run in [*runs[:-_BLOCK], long]])
+
+
+def _shifted(amount: str, *paths: str) -> str:
+    return ", ".join(f"'$.{path}', json_extract(body, '$.{path}') + {amount}" for path in paths)
+
+
+_BLOCK = 1000
+_TIMES = _shifted(":time", "started_at", "ended_at")
+_CALL = ("system_prompt", "messages[0]", "tools", "tools_offered", "tools_registered", "reply")
+_COPIES = (
+    """INSERT INTO runs SELECT key + :run, new_id(id, :run), at + :time, kind, agent,
+        thread_id || '-' || :copy, new_id(parent_id, :run), parent_tool_call, resumes, outcome,
+        started_at + :time, ended_at + :time, model, model_calls, tool_calls, input_tokens,
+        output_tokens, cost, question + :piece, offers + :piece FROM runs WHERE key <= :runs""",
+    f"""INSERT INTO records SELECT run + :run, list, position, CASE list
+        WHEN 0 THEN json_replace(body, {_TIMES}, {_shifted(":piece", "tools")},
+            '$.id', new_id(json_extract(body, '$.id'), :run),
+            '$.parent_id', new_id(json_extract(body, '$.parent_id'), :run),
+            '$.thread_id', json_extract(body, '$.thread_id') || '-' || :copy)
+        WHEN 1 THEN json_replace(body, {_TIMES}, {_shifted(":piece", *_CALL)})
+        ELSE json_replace(body, {_TIMES}, {_shifted(":piece", "result")})
+        END FROM records WHERE run <= :runs""",
+    """INSERT INTO pieces SELECT id + :piece, CAST(new_id(hex(digest), :run) AS BLOB), kind, uses,
+        CASE kind WHEN 0 THEN (SELECT json_group_array(value + :piece) FROM json_each(body))
+        ELSE replace(body, 'icket ', 'icket ' || :copy || '-') END
+        FROM pieces WHERE id <= :pieces""",
+    "INSERT INTO holds SELECT run + :run, piece + :piece FROM holds WHERE run <= :runs",
+    """INSERT INTO run_tools SELECT run + :run, tool, position, known, requested, executed,
+        delivered, timed, seconds FROM run_tools WHERE run <= :runs""",
+    """INSERT INTO run_causes SELECT run + :run, cause, tool, position, severity
+        FROM run_causes WHERE run <= :runs""",
+)
+
+
+def _copy(path: Path, copies: int, seconds: float) -> None:
+    def new_id(old: str | None, salt: int) -> str | None:
+        return old and blake2b(f"{old}{salt}".encode(), digest_size=8).hexdigest()
+
+    with closing(sqlite3.connect(path)) as db:
+        db.create_function("new_id", 2, new_id)
+        db.execute("PRAGMA journal_mode = OFF")
+        db.execute("PRAGMA cache_size = -100000")
+        [pieces] = db.execute("SELECT max(id) FROM pieces").fetchone()
+        with db:
+            for copy in range(1, copies + 1):
+                shifts = {"run": copy * _BLOCK, "piece": copy * pieces, "time": copy * seconds}
+                for statement in _COPIES:
+                    db.execute(statement, {"copy": copy, "runs": _BLOCK, "pieces": pieces, **shifts})
+        db.execute("PRAGMA journal_mode = WAL")
 
 
 def make_run(random: Random, at: float, prior: int = 0) -> Run:
@@ -186,7 +245,7 @@ def read(path: Path, count: int) -> None:
         seconds = _cpu(lambda: fill(path, count))
         _report(filled=count, seconds=round(seconds, 1), mb=round(path.stat().st_size / 1e6))
     store = Store(path)
-    middle = store.runs(limit=count // 2)[-1]
+    middle = store.runs(limit=min(count // 2, 5000))[-1]
     queries = {
         "list": store.runs,
         "a later page": lambda: store.runs(before=middle.id),
@@ -198,7 +257,7 @@ def read(path: Path, count: int) -> None:
         "agent, no match": lambda: store.runs(agent="none"),
         "tool, no match": lambda: store.runs(tool="none"),
         "search, common": lambda: store.runs(search="oslo"),
-        "search, one run": lambda: store.runs(search=middle.question[:15]),
+        "search, one run": lambda: store.runs(search=middle.question.split(":")[0]),
         "search, no match": lambda: store.runs(search="zanzibar"),
         "latest": store.latest,
         "load": lambda: store.load(middle.id[:10]),

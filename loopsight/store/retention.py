@@ -16,6 +16,8 @@ _REFILL = 0.9
 """A full store is cut to this share of its cap, so that not every write has to delete."""
 _MOST_AT_ONCE = 1000
 """Other processes get the lock between deletions of this many runs."""
+_MOST_ROUNDS = 25
+"""A store far over its cap shrinks across several writes, so that none of them takes long."""
 
 
 class Pruned(NamedTuple):
@@ -56,7 +58,7 @@ def keep_under(db: sqlite3.Connection, max_bytes: int) -> None:
     if _size(db) > max_bytes:
         # The runs are written by now. If the lock is taken, the next write carries on here.
         with suppress(sqlite3.OperationalError):
-            for _ in range(10):
+            for _ in range(_MOST_ROUNDS):
                 if not _delete_oldest(db, int(max_bytes * _REFILL), spare=1):
                     break
 
@@ -92,8 +94,8 @@ def _delete_oldest(db: sqlite3.Connection, target: int, spare: int) -> int:
         return 0
     with transaction(db):
         size, count = _size(db), _count(db)
-        # Runs differ in size, so take half of what their mean suggests, and look again.
-        wanted = min(math.ceil(count * (size - target) / size / 2), count - spare, _MOST_AT_ONCE)
+        # Runs differ in size, so take a quarter of what their mean suggests, and look again.
+        wanted = min(math.ceil(count * (size - target) / size / 4), count - spare, _MOST_AT_ONCE)
         query = "SELECT key AS x FROM runs ORDER BY at, key LIMIT ?"
         return _delete(db, column(db, query, max(wanted, 0)))
 

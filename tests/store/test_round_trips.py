@@ -1,9 +1,6 @@
 import json
-import tempfile
-from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
 from langchain.agents.middleware import ModelRetryMiddleware, wrap_model_call
 from langchain_core.messages import AIMessage
 
@@ -13,19 +10,18 @@ from loopsight.records.content import bare_run
 from loopsight.store import Store, StoreError
 from loopsight.store.jsonl import from_json, is_run, to_json, to_line
 from loopsight.testing import ScriptedChatModel
-from tests.store import strategies
+from tests.store.arbitrary import arbitrary_run
 from tests.store.support import WriteEveryStep, chat, save, sql
 from tests.support.agents import QUESTION, WEATHER, agent_with, call, hand_built, record
 
 
-@settings(max_examples=40)
-@given(strategies.runs())
-def test_any_run_comes_back_equal_from_both_formats(run):
+@pytest.mark.parametrize("seed", range(50))
+def test_any_run_comes_back_equal_from_both_formats(seed, path, store):
+    run = arbitrary_run(seed)
     [line] = to_line(run).decode().splitlines()
     assert from_json(json.loads(line)) == run
-    with tempfile.TemporaryDirectory() as folder:
-        save(Path(folder, "runs.db"), run)
-        assert Store(Path(folder, "runs.db")).load(run.id) == run
+    save(path, run)
+    assert store.load(run.id) == run
 
 
 @wrap_model_call
