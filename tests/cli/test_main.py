@@ -1,11 +1,13 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import click
 import pytest
 
 from loopsight import __version__
+from loopsight.cli import main
 from loopsight.cli.common import require_extra
 from tests.cli.terminal import LEAK, loopsight, stored
 
@@ -109,3 +111,13 @@ def test_a_closed_pipe_is_quiet_and_keeps_the_exit_code(arguments, code):
     done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
     assert (done.returncode, done.stderr) == (code, b"")
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_the_reference_has_every_option(name):
+    page = (Path(__file__).parents[2] / "docs" / "commands.md").read_text(encoding="utf-8")
+    section = page.partition(f"\n## {name}\n")[2].partition("\n## ")[0]
+    options = {flag for param in main.get_command(None, name).params for flag in param.opts}
+    own = {flag for flag in options if flag[0] == "-"} - {"--json", "--store", "--thread"}
+    assert section
+    assert [flag for flag in own if f"`{flag}" not in section] == []

@@ -10,12 +10,12 @@ def ids(*arguments):
 
 def test_runs_are_listed_newest_first(monkeypatch):
     monkeypatch.setenv("COLUMNS", "88")
-    first = stored([WEATHER, "Sunny."], name="planner")
-    last = stored([LEAK], {"messages": [("user", "解释\n递归")]})
+    first = stored([WEATHER, "Sunny."], name="planner").id[:8]
+    last = stored([LEAK], {"messages": [("user", "解释\n递归")]}).id[:8]
     assert loopsight("runs").lines == [
         "RUN       STARTED   AGENT    OUTCOME    TURNS  FINDING       QUESTION",
-        f"{last.id[:8]}  WHEN           completed      1  call-in-text  解释 递归",
-        f"{first.id[:8]}  WHEN  planner  completed      2                What is the weather in Osl…",
+        f"{last}  WHEN           completed      1  call-in-text  解释 递归",
+        f"{first}  WHEN  planner  completed      2                What is the weather in Osl…",
     ]
 
 
