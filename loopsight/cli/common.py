@@ -38,9 +38,14 @@ class InputError(click.ClickException):
 
     exit_code = 2
 
+    def __init__(self, message: str, *advice: str) -> None:
+        super().__init__(message)
+        self.advice = advice
+
     def show(self, file: IO[Any] | None = None) -> None:
-        message = printable(self.message, multiline=True).replace("\n", "\n  ")
-        click.echo(f"Error: {message}", err=True)
+        # The message may quote a file, so its further lines are set apart from ours.
+        message = printable(self.message, multiline=True).replace("\n", "\n  | ")
+        click.echo("\n  ".join([f"Error: {message}", *self.advice]), err=True)
 
 
 @contextmanager
@@ -81,12 +86,12 @@ def require_store(store: Path | None) -> None:
 
     if not (path := store or default_path()).exists():
         raise InputError(
-            f"There is no store at {path}.\n"
-            "To record runs, add Loopsight to your agent and run it from this folder:\n"
-            "  from loopsight import ObservabilityMiddleware\n"
-            "  agent = create_agent(model, tools, middleware=[ObservabilityMiddleware()])\n"
-            "If you pass it exporters, include StoreExporter().\n"
-            "If the store is elsewhere, give --store FILE or set LOOPSIGHT_STORE."
+            f"There is no store at {path}.",
+            "To record runs, add Loopsight to your agent and run it from this folder:",
+            "  from loopsight import ObservabilityMiddleware",
+            "  agent = create_agent(model, tools, middleware=[ObservabilityMiddleware()])",
+            "If you pass it exporters, include StoreExporter().",
+            "If the store is elsewhere, give --store FILE or set LOOPSIGHT_STORE.",
         )
 
 
@@ -107,7 +112,7 @@ def open_runs(source: str | None, thread: str | None, store: Path | None) -> lis
         reading = readers.open_runs(source, thread=thread, store=store)
     except readers.ReadError as error:
         if source is None or is_id:
-            raise InputError(f"{error}\n`loopsight runs` lists the stored runs.") from error
+            raise InputError(str(error), "`loopsight runs` lists the stored runs.") from error
         raise
     for warning in reading.warnings:
         note(f"Warning: {warning}")
