@@ -170,6 +170,13 @@ def test_a_long_history_is_on_the_page_once_and_whole_on_its_own(client):
     assert whole.count('class="message"') == 240
 
 
+def test_a_very_long_history_is_a_link_on_the_page_and_whole_in_the_saved_file(client):
+    run = stored(["Done"], [("user", f"line-{n}.") for n in range(600)])
+    page, saved = (client.get(f"/runs/{run.id}{end}").text for end in ("", "/saved.html"))
+    assert f'<a href="/runs/{run.id}/requests/0">594 earlier messages</a>' in page
+    assert [len(re.findall(r"line-\d+\.", text)) for text in (page, saved)] == [6, 600]
+
+
 def test_a_sub_agent_nests_in_its_tool_call_and_its_finding_comes_first(client):
     @tool
     def ask(question: str) -> str:
@@ -200,6 +207,14 @@ def test_a_resumed_run_links_to_the_rest_of_its_thread(client, memory):
     thread = page.text.partition('id="thread"')[2].partition("</nav>")[0]
     assert re.findall('href="/runs/([^"]+)"', thread) == [first, second]
     assert "Requested before the run was resumed get_weather ok" in words(page)
+
+
+def test_an_old_run_of_a_long_thread_stands_among_its_neighbours():
+    run = record(["Hello"])
+    runs = [replace(run, id=f"run-{n:02}", started_at=n, thread_id="one") for n in range(40)]
+    with client_of(*runs) as client:
+        linked = re.findall(r'href="/runs/run-(\d+)"', client.get("/runs/run-10").text)
+    assert list(map(int, linked)) == list(range(5, 16))
 
 
 def test_the_tools_page_counts_gates_and_causes_and_plots_three_things(client):

@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from loopsight.records import Outcome, Run, RunKind
-from loopsight.store import Bucket, StoreError
+from loopsight.store import Bucket, RunSummary, StoreError
 from loopsight.views import text
 from loopsight.views.web.comparison import first_differences, pair_turns
 from loopsight.views.web.grid import grid
@@ -55,9 +55,6 @@ def runs(source: Source, request: Request) -> Page:
 def run(source: Source, request: Request) -> Page:
     run = load(source, request.path_params["run"])
     asked = request.query_params.get("why", "").strip()
-    thread = (
-        source.store.runs(thread=run.thread_id, parent=False, limit=12) if run.thread_id else ()
-    )
     # A picture is fetched again only when its address changes.
     settled = [call for call in (*run.requests, *run.tool_calls) if call.ended_at]
     going = run.outcome == Outcome.UNFINISHED and run.kind != RunKind.CONVERSATION
@@ -67,7 +64,7 @@ def run(source: Source, request: Request) -> Page:
         "story": source.story(run),
         "grid": grid(run, asked),
         "asked": asked,
-        "thread": thread,
+        "thread": _neighbours(source, run),
         "diagrams": {kind: f"{run_url(run.id)}/{kind}.svg{state}" for kind in DIAGRAMS},
     }
     return Page("run.html", values, live=going)
@@ -128,6 +125,17 @@ def load(source: Source, id_prefix: str) -> Run:
     except StoreError as error:
         source.store.revision()  # If the store itself is at fault, this says so instead.
         raise HTTPException(404, str(error).replace(str(source.store.path), source.name)) from None
+
+
+def _neighbours(source: Source, run: Run) -> list[RunSummary]:
+    """The runs of its thread that are nearest to it, newest first."""
+    if not run.thread_id or run.parent_id:
+        return []
+    thread: dict[str, Any] = {"thread": run.thread_id, "parent": False}
+    earlier = source.store.runs(before=run.id, limit=5, **thread)
+    since = source.store.runs(since=run.started_at, limit=None, **thread)
+    place = next((n for n, each in enumerate(since) if each.id == run.id), 0)
+    return since[max(place - 5, 0) : place + 1] + earlier
 
 
 def _chosen(request: Request, *names: str) -> dict[str, str]:

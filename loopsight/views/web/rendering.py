@@ -37,10 +37,11 @@ def moment(seconds: float | None, form: str = "%b %d, %H:%M:%S") -> str:
 
 
 def _with_code(advice: str) -> Markup:
-    """Set flags, and what stands between backticks, as code. `Markup` escapes what it takes in."""
+    """Set what is between backticks as code, and keep flags whole. `Markup` escapes its input."""
     parts = re.split(r"(`[^`]+`|(?<!\S)--\w[\w-]*)", text.printable(advice, multiline=True))
-    code = Markup("<code>{}</code>")
-    return Markup().join(code.format(p.strip("`")) if n % 2 else p for n, p in enumerate(parts))
+    forms = {"`": Markup("<code>{}</code>"), "-": Markup('<span class="flag">{}</span>')}
+    parts[1::2] = [forms[part[0]].format(part.strip("`")) for part in parts[1::2]]
+    return Markup().join(parts)
 
 
 def _visible(value: object) -> object:

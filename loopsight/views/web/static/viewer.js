@@ -11,8 +11,8 @@ try {
 } catch {}
 
 function switchTheme() {
-  const dark = getComputedStyle(root).colorScheme === "dark";
-  root.dataset.theme = dark ? "light" : "dark";
+  const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  root.dataset.theme = (root.dataset.theme ?? system) === "dark" ? "light" : "dark";
   try {
     localStorage.loopsightTheme = root.dataset.theme;
   } catch {}
