@@ -18,7 +18,7 @@ class Case:
         self.is_saved = run.kind is RunKind.CONVERSATION
         """Recorded without Loopsight, so that its end proves nothing."""
         self.notes: dict[str, Any] = {}
-        """What a rule has worked out for the whole run, under the rule's id."""
+        """What a rule has worked out for the whole run, under a key of its own."""
 
     @cached_property
     def registered(self) -> dict[str, None]:

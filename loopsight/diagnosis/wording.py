@@ -2,12 +2,12 @@
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 
 from loopsight.records import Failure, ToolCall
 
-pattern = cache(re.compile)
+pattern: Callable[[str], re.Pattern[str]] = cache(re.compile)
 """Compiles on first use, since a healthy run needs almost none of the expressions."""
 
 

@@ -17,9 +17,10 @@ _INTENT = (
     r"(?:calling|invoking|using|running|checking|executing)|one moment)\b|^\W*(?:tool[ _]?)?call\b"
 )
 _EXAMPLE = (
-    r"(?i)\b(?:examples?|e\.g|for instance|looks? like|like (?:this|so)|such as|would|formats?"
-    r"|formatted|syntax|usage|schema|signature|sample|template|documentation|docs|typically"
-    r"|usually|emits?|wraps?|wrapped|if you|when you|expects?|accepts?|takes|ejemplo|exemple"
+    r"(?i)\b(?:examples?|e\.g|for instance|looks? like|like (?:this|so)|such as|this way|formats?"
+    r"|would(?! (?:be (?:happy|glad)|like|love|need|you))"
+    r"|formatted|syntax|usage|schema|signature|sample|template|documentation|docs"
+    r"|emits?|wraps?|wrapped|expects|accepts|ejemplo|exemple"
     r"|beispiel|exemplo)\b|例如|示例|例えば|например"
 )
 _PAST = (
@@ -29,7 +30,8 @@ _PAST = (
 )
 _FOR_YOU = (
     r"(?i)\b(?:you (?:can|could|may|might|should|need)|here(?:'s| is) (?:how|the code|a |some)"
-    r"|snippet|script|in (?:python|your code)|available|following tools|access to|i can\b)"
+    r"|snippet|script|in (?:python|your code)|available|following tools|access to|i can\b"
+    r"|typically|usually|if you|when you|takes)"
 )
 _ASKS = (
     r"(?i)\b(?:write|show|give|generate|draft|create|print|output|produce|implement|refactor|fix"
@@ -48,6 +50,7 @@ _OF_CALLS = (
     r"|\b(?:example|sample|syntax|format) (?:\w+ ){0,4}(?:call|calling|request|invocation)\b"
     r"|\b(?:call|request)s? (?:\w+ ){0,4}looks? like"
 )
+_ASKS_TO_WAIT = r"(?i)\b(?:wait|moment|hold on|once (?:i|we)|get back|let me(?! know))\b"
 _FORBIDS = r"(?i)\b(?:don't|do not|without) (?:actually )?(?:call|run|execut|invok)|\bdry.run"
 _PLACEHOLDER = (
     r"""[:=(]\s?["']?(?:<[\w ]{1,30}>["',)}]|\.\.\.|…)"""
@@ -201,6 +204,10 @@ def _is_meant(
         is_own = shape.name in tools and (shape.name or "") not in question
         if not (announces or (is_own and (shape.kind == "keyed" or around.fence is None))):
             return False
+    if not is_light and len(call) > 30 and call[:30] in question:
+        return False  # The user gave this text to work on.
+    if shape.kind == "code" and not announces and _is_expression(text, shape, call):
+        return False
     if not has_prose:
         return is_marked or not pattern(_PLACEHOLDER).search(call)
 
@@ -213,16 +220,26 @@ def _is_meant(
     if around.illustrates or _is_known(shape, call, recent):
         return False
     if is_marked:
-        return shape.name is not None or not around.inline
+        # A model does not put its own control tokens on show in a code block, amid prose.
+        is_shown = around.fence is not None and bool(around.lead) and not ends_text
+        return not is_shown and (shape.name is not None or not around.inline)
     if around.inline:
         return ends_text
     if not is_light:
         return True
-    return (
-        not pattern(_FOR_YOU).search(around.lead)
-        and (ends_text or not around.lead)
-        and (ends_text or not pattern(r"[^\n]*[^\W\d]").match(text, shape.start + len(call)))
-    )
+    after = text[shape.start + len(call) :][:400]
+    if pattern(_FOR_YOU).search(around.lead) or pattern(r"[^\n]*[^\W\d]").match(after):
+        return False
+    return ends_text or not around.lead or bool(pattern(_ASKS_TO_WAIT).search(after))
+
+
+def _is_expression(text: str, shape: Shape, call: str) -> bool:
+    """Whether `add(a, 0)` stands in a formula or an interpreter's session."""
+    before = text[max(0, shape.start - 4) : shape.start]
+    after = text[shape.start + len(call) :][:4]
+    if (shape.name or "").isalpha() and "=" not in call and text.strip() != call:
+        return True  # Every language has an `add(1, 2)`.
+    return before == ">>> " or after.lstrip(" ").startswith(("=", "+", "*", "/", "→", "#"))
 
 
 def _is_known(shape: Shape, call: str, recent: Sequence[Message]) -> bool:

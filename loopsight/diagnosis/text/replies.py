@@ -49,6 +49,8 @@ def call_in(case: Case, turn: ModelCall) -> Leak | None:
     history = partial(case.recent, turn)
     text, reasoning = split_reasoning(reply)
     leak = find_call(text, tools, history)
+    if leak is None and not tools and run.tool_calls:
+        leak = find_call(text, case.notes.get("tools") or _called_tools(case), history)
     if reply.calls:
         is_extra = (
             leak and leak.marked and leak.name and all(c.name != leak.name for c in reply.calls)
@@ -60,6 +62,15 @@ def call_in(case: Case, turn: ModelCall) -> Leak | None:
             return None
         leak = leak._replace(in_reasoning=True)
     return None if leak is None or _was_answered(case, turn) else leak
+
+
+def _called_tools(case: Case) -> Tools:
+    """Where a file lists no tools, its real calls show some."""
+    tools: dict[str, set[str]] = {}
+    for call in case.run.tool_calls:
+        tools.setdefault(call.name, set()).update(call.arguments)
+    case.notes["tools"] = tools
+    return tools
 
 
 def _was_answered(case: Case, turn: ModelCall) -> bool:

@@ -13,7 +13,8 @@ _OPENING = (
     rf"(?im)<\|?(?:start_|begin_)?{_RESULT}(?:_begin|_start)?\|?(?: [^<>\n]{{0,80}})?>"
     rf"|\[{_RESULT}\]|```{_RESULT}|<\|observation\|>|✿RESULT✿|<\|start_header_id\|>ipython"
     r"|<\|start\|>functions\.[\w-]{1,64} to=assistant|<\|im_start\|>tool\b"
-    rf"|^[*\[]{{0,2}}(?P<label>observation|{_RESULT})\*{{0,2}}:|(?P<tag><observation>)"
+    rf"|^[*\[]{{0,2}}(?P<label>observation|(?=tool|function response){_RESULT})\*{{0,2}}:"
+    r"|(?P<tag><observation>)"
 )
 
 

@@ -20,6 +20,7 @@ _NEAR = 600
 
 _CALL_WORD = (
     r"(?:tool|function|func|fn|api|plugin)s?[_ :.-]?(?:calls?|use|code|request|invocation|sep)"
+    r"|tools?_(?:prefix|begin|start)"
     r"|(?:use|call|invoke|run|execute|start|begin)[_-](?:mcp_)?(?:tool|function|action)|invoke"
 )
 MARKER = (
@@ -36,10 +37,13 @@ _NAME_KEY = (
     r"(?:tool|function|func|fn|action|api|recipient|command|method|skill|plugin)"
     r"(?:[_ ]?(?:name|call|id|to[_ ](?:use|call)))?|name|call|invoke|use|to"
 )
-_KEYED = rf"""(?i)\b(?P<key>{_NAME_KEY})["'*✿]{{0,3}}\s{{0,3}}[:=>][\s"'`*]{{0,12}}+{_NAME}"""
+_KEYED = (
+    rf"""(?i)\b(?P<key>{_NAME_KEY})(?: \d)?["'*✿]{{0,3}}\s{{0,3}}[:=>][\s"'`*]{{0,12}}+{_NAME}"""
+)
 _ARGUMENTS = (
     r"(?i)\b(?P<word>(?:(?:action|tool|function)[_ ]?)?(?:arg(?:ument)?s?|param(?:eter)?s?|inputs?)"
-    r"""|kwargs|payload|with)(?:["'*✿]{0,3}\s{0,3}[:=]|>| name=|_key>)[\s*]{0,12}+(?P<value>.?)"""
+    r"""|kwargs|payload|with)(?: \d)?(?:["'*✿]{0,3}\s{0,3}[:=]|>| name=|_key>)"""
+    r"""[\s*]{0,12}+(?P<value>.?)"""
 )
 _DEFINITION = (
     r"""["']?(?:parameters|input_?[sS]chema)["']?\s{0,3}:\s{0,20}\{?[^{}]{0,80}?"""
@@ -47,10 +51,16 @@ _DEFINITION = (
     r"""|:\s{0,20}\{\s{0,20}["']type["']:\s?["'](?:string|integer|number)["']"""
 )
 _SYNTAX = (
-    r"(?i)(?:<[^<>\n]{0,40}>|\[[A-Z_]{1,20}\]|[\W\d_]|json|function|with|using|"
+    r"(?i)(?><[^<>\n]{0,40}>|\[[A-Z_]{1,20}\]|[\W\d_]|json|function|with|using|"
     r"arg(?:ument)?s?|param(?:eter)?s?|inputs?|name|key){0,80}?"
 )
-"""What may stand between a name and its first argument, when that is not prose."""
+"""What may stand between a name and its first argument, when that is not prose. Each piece is
+atomic, because `<>` reads as a tag or as two marks, and trying both would take exponential time."""
+_CALLING_TAG = r"(?i)<[^<>]*(?:tool|func|call|invo[kc]|action|use|command|exec|run)[^<>]*$"
+_DESCRIBES = (
+    r"(?i)[\s*`]*(?:(?:the|an?|which|required|optional|str|string|int|integer)\b|(?:[a-z]+ ){4})"
+)
+"""What follows an argument's name in documentation, where a call has a value."""
 _SPACES = r"^(?:functions|default_api|tools?|api)[.:]"
 
 
@@ -84,7 +94,7 @@ def _marked(text: str, tools: Tools) -> Iterator[Shape]:
         opens = marker[0].endswith("=") or pattern(r"\s{0,40}(?:[{\[<]|```|$)").match(body)
         # A name right after the marker needs syntax after it, or this is a sentence about tags.
         first = pattern(
-            rf"(?:{_ANY_TOKEN}|[\s\[:\"'=]|function(?=<)|print\(|call:){{0,12}}+{_NAME}"
+            rf"(?:{_ANY_TOKEN}|[\s\[{{:\"'=]|function(?=<)|print\(|call:){{0,12}}+{_NAME}"
             r"""(?P<then>[ \t]{0,3}(?:[\n({\[<>:"']|$))?"""
         ).match(body)
         if not (opens or (first and (first["then"] is not None or first["name"] in tools))):
@@ -92,7 +102,8 @@ def _marked(text: str, tools: Tools) -> Iterator[Shape]:
         names = [_bare(m["name"], tools) for m in islice(pattern(_KEYED).finditer(body), 8)]
         if first and not pattern(f"(?i){_NAME_KEY}").fullmatch(first["name"]):
             is_key = '"' in body[: first.start("name")] and not marker[0].endswith("=")
-            names.insert(len(names) if is_key else 0, _bare(first["name"], tools))
+            if not (is_key and pattern(_ARGUMENTS).match(body, first.start("name"))):
+                names.insert(len(names) if is_key else 0, _bare(first["name"], tools))
         words = (_bare(word, tools) for word in pattern(r"[\w.-]+").findall(body))
         name = next((n for n in (*names, *words) if n in tools), names[0] if names else None)
         if name or opens:
@@ -110,7 +121,9 @@ def _keyed(text: str, tools: Tools) -> Iterator[Shape]:
         in_tag = line.rfind("<") > line.rfind(">")
         if not (in_braces or in_tag or pattern(r"[\s*#>\[\d.-]*").fullmatch(line)):
             continue
-        if pattern(r" +[A-Za-z]").match(after) and not in_tag and name not in tools:
+        if in_tag and key == "name" and not pattern(_CALLING_TAG).search(line):
+            continue
+        if name.isalpha() and not in_tag and pattern(r" +[A-Za-z]+(?![\w:=])").match(after):
             continue  # The first word of a sentence.
         around = (before[before.find("{") :] if in_braces else line) + after
         if pattern(_DEFINITION).search(around):
@@ -183,11 +196,15 @@ def _code(text: str, tools: Tools) -> Iterator[Shape]:
         start = match.start() - (len(wrapper[0]) if wrapper else 0)
         if match["name"].startswith("default_api."):
             yield Shape(name, start, "marked")
-        elif name in tools or (
-            not tools
-            and match["first"].endswith("=")
-            and "." not in name
-            and (text[start] == "[" or ("_" in name and not text[:start].strip()))
+        elif (
+            name in tools
+            or (not tools and match["name"].startswith("functions."))
+            or (
+                not tools
+                and match["first"].endswith("=")
+                and "." not in name
+                and (text[start] == "[" or ("_" in name and not text[:start].strip()))
+            )
         ):
             yield Shape(name, start, "code")
 
@@ -199,14 +216,20 @@ def _named(text: str, tools: Tools) -> Iterator[Shape]:
             continue
         for match in some(re.finditer(rf"{re.escape(name)}(?![\w(-])", text)):
             before = text[max(0, match.start() - 200) : match.start()]
-            if pattern(r"[\w/-]").match(before[-1:]) and not pattern(r"(?:^|\s)/$").search(before):
+            if pattern(r"[\w/-]").match(before[-1:]) and not pattern(r"(?:^|\s|:/)/$").search(
+                before
+            ):
                 continue
             after = text[match.end() : match.end() + 200]
             keys = "|".join(map(re.escape, arguments)) if arguments else r"\w+(?=[\"'])"
-            key = rf"""(?:<(?:{keys})>|(?<!\w)(?:{keys})(?:["']?\s?[:=>]|</| ["'])|--(?:{keys}) )"""
+            key = (
+                rf"""(?:<(?:[\w ]{{1,20}}=["']?)?(?:{keys})\b["']?>|--(?:{keys}) """
+                rf"""|(?<!\w)(?:{keys})(?:["']?\s?[:=>]|</| ["']))"""
+            )
             is_empty = not arguments and pattern(r"\s*(?:/>|:?\s*\{\s*\}|>\s*</)").match(after)
-            if is_empty or re.match(_SYNTAX + key, after):
-                lead = pattern(r"(?:<[^<>\n]*>|functions\.|[^\w\s.!?:`]|(?<=\{)\s+)*$").search(
-                    before
-                )
+            given = re.match(_SYNTAX + key, after)
+            if is_empty or (given and not pattern(_DESCRIBES).match(after, given.end())):
+                lead = pattern(
+                    r"(?:<[^<>\n]*>|functions\.|\w+://|[^\w\s.!?:`]|(?<=\{)\s+)*+$"
+                ).search(before)
                 yield Shape(name, match.start() - (len(lead[0]) if lead else 0), "loose")

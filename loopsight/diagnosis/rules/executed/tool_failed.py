@@ -17,7 +17,8 @@ RULE = Rule(
     "succeeded later. A retry by middleware that succeeded is no finding.",
 )
 
-_READS_TEXT = r"(?i)log|read|search|grep|cat\b|tail|err|translat|echo|message|explain"
+_READS_TEXT = r"(?i)(?:^|[_.-])(?:logs?|read|grep|cat|tail|errors?|translate|echo)(?:$|[_.-])"
+_NO_ERROR = r"(?i)error: *(?:none|null|false|no error|[-+±]?[\d.]+ ?%?$)"
 _LOOK_AHEAD = 20
 
 
@@ -26,7 +27,9 @@ def check(case: Case, call: ToolCall) -> Finding | None:
     if call.status is Status.OK:
         if not (call.result and call.result.startswith(("Error:", "ERROR:", "error:"))):
             return None
-        if len(call.result) > 500 or pattern(_READS_TEXT).search(call.name):
+        if case.is_saved or len(call.result) > 500:  # A file's reader has judged its results.
+            return None
+        if pattern(_READS_TEXT).search(call.name) or pattern(_NO_ERROR).match(call.result):
             return None
         summary = f"{call.name} returned what reads as an error, without marking it as one."
     elif call.status is not Status.ERROR or call.reason in (

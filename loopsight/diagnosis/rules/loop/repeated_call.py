@@ -44,6 +44,8 @@ _POLLS = r"(?i)(?:^|[_.-])(?:poll|wait|sleep|scroll|press|click|roll|flip|random
 
 @dataclass(slots=True)
 class _Repeat:
+    first: int
+    """The index of its first call."""
     turn: int | None
     novelty: int
     """How many different calls and questions the run had when this was last made."""
@@ -58,6 +60,7 @@ class Repeats:
     def __init__(self, case: Case) -> None:
         self._case = case
         self._seen: dict[tuple[str, int], _Repeat] = {}
+        self._stuck: ToolCall | None = None
 
     def add(self, call: ToolCall) -> Finding | None:
         if call.result is None or call.kind is ToolKind.PROVIDER:
@@ -68,7 +71,7 @@ class Repeats:
         questions = turn.role_counts.get("user", 0) if turn and self._case.is_saved else 0
         repeat = self._seen.get(key)
         if repeat is None:
-            self._seen[key] = _Repeat(call.turn, len(self._seen) + 1 + questions)
+            self._seen[key] = _Repeat(call.index, call.turn, len(self._seen) + 1 + questions)
             return None
         if repeat.turn == call.turn:  # Side by side, the model could not know the result.
             return None
@@ -78,8 +81,11 @@ class Repeats:
         repeat.turn, repeat.novelty = call.turn, novelty
         if repeat.times < TIMES:
             return None
+        if self._stuck and self._stuck.name != call.name and repeat.first < self._stuck.index:
+            return None  # Another stop on the same round.
         summary = f"{call.name} was called {repeat.times} times with the same arguments and result."
         excuse = _excuse(call, arguments, repeat)
+        self._stuck = self._stuck if excuse else call
         return RULE.found(
             Severity.INFO if excuse else Severity.ERROR,
             f"{summary} {excuse}".strip(),
@@ -103,7 +109,7 @@ def _excuse(call: ToolCall, arguments: str, repeat: _Repeat) -> str:
 
 @RULE.on_call
 def check(case: Case, call: ToolCall) -> Finding | None:
-    """Each repeat is only told once, with its final count."""
+    """Tell each tool's worst repeat, with its final count."""
     if len(case.run.tool_calls) < TIMES:
         return None
     if RULE.id not in case.notes:

@@ -29,8 +29,8 @@ def check(case: Case, call: ToolCall) -> Finding | None:
     name = clip(call.name, 80)
     if call.name in case.offered:
         summary = f"The model called {name} as offered, but the node that runs tools lacks it."
-        fix = "Give the ToolNode the same tools as bind_tools."
-        return RULE.found(Severity.ERROR, summary, at=call, evidence=outcome(call), fix=fix)
+        remedy = "Give the ToolNode the same tools as bind_tools."
+        return RULE.found(Severity.ERROR, summary, at=call, evidence=outcome(call), fix=remedy)
     meant, how, fix = _meant(call.name[:300], case.known or _suggested(call))
     summary = f"The model called {name!r}, which is no tool that it was offered.{how}"
     severity = Severity.ERROR

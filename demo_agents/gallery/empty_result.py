@@ -1,0 +1,19 @@
+"""The forecast goes into the artifact, which the model never sees."""
+
+from langchain.agents import create_agent
+from langchain_core.tools import tool
+
+from demo_agents.gallery._weather import CALL, answer, question
+from loopsight import ObservabilityMiddleware
+from loopsight.testing import ScriptedChatModel
+
+
+def run(exporters, fixed):
+    @tool(response_format="content_and_artifact")
+    def get_weather(city: str) -> tuple[str, dict]:
+        """Get the current weather in a city."""
+        return f"Sunny in {city}" if fixed else "", {"sky": "Sunny", "celsius": 21}
+
+    model = ScriptedChatModel([CALL, answer])
+    agent = create_agent(model, [get_weather], middleware=[ObservabilityMiddleware(exporters)])
+    agent.invoke(question())

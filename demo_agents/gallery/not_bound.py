@@ -1,0 +1,24 @@
+"""The model that bind_tools returns is thrown away."""
+
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode, tools_condition
+
+from demo_agents.gallery._weather import CALL, answer, get_weather, question
+from loopsight import observe
+from loopsight.testing import ScriptedChatModel
+
+
+def run(exporters, fixed):
+    model = ScriptedChatModel([CALL, answer] if fixed else [answer])
+    if fixed:
+        model = model.bind_tools([get_weather])
+    else:
+        model.bind_tools([get_weather])
+
+    graph = StateGraph(MessagesState)
+    graph.add_node("assistant", lambda state: {"messages": [model.invoke(state["messages"])]})
+    graph.add_node("tools", ToolNode([get_weather]))
+    graph.add_edge(START, "assistant")
+    graph.add_conditional_edges("assistant", tools_condition)
+    graph.add_edge("tools", "assistant")
+    observe(graph.compile(), exporters).invoke(question())

@@ -1,0 +1,22 @@
+"""No edge leads from the model to the tools."""
+
+from langgraph.graph import END, START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode, tools_condition
+
+from demo_agents.gallery._weather import CALL, answer, get_weather, question
+from loopsight import observe
+from loopsight.testing import ScriptedChatModel
+
+
+def run(exporters, fixed):
+    model = ScriptedChatModel([CALL, answer]).bind_tools([get_weather])
+    graph = StateGraph(MessagesState)
+    graph.add_node("assistant", lambda state: {"messages": [model.invoke(state["messages"])]})
+    graph.add_node("tools", ToolNode([get_weather]))
+    graph.add_edge(START, "assistant")
+    if fixed:
+        graph.add_conditional_edges("assistant", tools_condition)
+    else:
+        graph.add_edge("assistant", END)
+    graph.add_edge("tools", "assistant")
+    observe(graph.compile(), exporters).invoke(question())

@@ -1,0 +1,24 @@
+"""The tool raises, which ends the whole run."""
+
+from contextlib import suppress
+
+from langchain.agents import create_agent
+from langchain_core.tools import tool
+
+from demo_agents.gallery._weather import CALL, answer, question
+from loopsight import ObservabilityMiddleware
+from loopsight.testing import ScriptedChatModel
+
+FORECASTS = {"oslo": "Sunny and 21 °C"}
+
+
+def run(exporters, fixed):
+    @tool
+    def get_weather(city: str) -> str:
+        """Get the current weather in a city."""
+        return FORECASTS[city.lower() if fixed else city]
+
+    model = ScriptedChatModel([CALL, answer])
+    agent = create_agent(model, [get_weather], middleware=[ObservabilityMiddleware(exporters)])
+    with suppress(KeyError):
+        agent.invoke(question())

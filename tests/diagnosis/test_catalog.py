@@ -1,0 +1,62 @@
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from demo_agents.gallery import exhibits
+from demo_agents.gallery.__main__ import main
+from loopsight.diagnosis import CAUSES, gates_reached
+from loopsight.diagnosis.reference import page
+from tests.diagnosis.running import (
+    agent_run,
+    causes,
+    gates,
+)
+from tests.support.agents import WEATHER, call
+
+
+def test_the_reference_page_is_current():
+    written = (Path(__file__).parents[2] / "docs" / "causes.md").read_text(encoding="utf-8")
+    assert written == page(), "Run: python -m loopsight.diagnosis.reference docs/causes.md"
+
+
+def test_rules_explain_only_causes_that_exist_and_never_in_a_circle():
+    def below(cause, path):
+        assert cause not in path
+        for symptom in CAUSES[cause].explains:
+            below(symptom, [*path, cause])
+
+    for cause in CAUSES:
+        below(cause, [])
+
+
+def test_gates_count_turns_and_then_calls():
+    run = agent_run([[WEATHER, call("add", a="x", b=1)], WEATHER, "Done."])
+    assert {name: list(counts.values()) for name, counts in gates_reached(run).items()} == {
+        "get_weather": [3, 3, 2, 2, 2],
+        "add": [3, 3, 1, 0, 0],
+    }
+
+
+@pytest.mark.parametrize("cause", exhibits())
+def test_each_exhibit_is_broken_for_its_cause_and_its_twin_is_clean(cause, memory):
+    for fixed in (False, True):
+        exhibits()[cause].run([memory], fixed)
+    broken, twin = memory.runs
+    assert [f.cause for f in broken.findings if f.cause != "step-limit"] == [cause]
+    assert (causes(twin), gates(twin)) == ([], ("called", "+++++"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "shown"),
+    [
+        ([], 0, "No edge leads from the model to the tools."),
+        (["not-routed"], 0, "not-routed: "),
+        (["not-routed", "--fixed"], 0, "was called"),
+        (["nonsense"], 2, "not-routed"),
+    ],
+)
+def test_the_gallery_command(arguments, code, shown):
+    result = CliRunner().invoke(main, arguments)
+    assert result.exit_code == code
+    assert shown in result.output

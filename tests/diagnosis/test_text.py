@@ -1,0 +1,81 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from loopsight import diagnose
+from loopsight.diagnosis.text.context import find_call
+from loopsight.diagnosis.text.results import find_result
+from tests.diagnosis import last_replies, later_replies, replies
+from tests.support.agents import add, get_weather
+
+BATCHES = (replies, later_replies, last_replies)
+TOOLS = {"get_weather": ["city"], "add": ["a", "b"]}
+
+
+def faults(question, reply, tools):
+    messages = [{"role": "user", "content": question}, {"role": "assistant", "content": reply}]
+    return [(f.cause, f.tool) for f in diagnose(messages, tools).findings]
+
+
+@pytest.mark.parametrize("tools", [[get_weather, add], None], ids=["known", "unknown"])
+@pytest.mark.parametrize("batch", BATCHES)
+def test_calls_in_any_syntax_are_found(batch, tools):
+    leaks = batch.LEAKS | (batch.LEAKS_OF_KNOWN_TOOLS if tools else {})
+    found = {name: faults(batch.ASK, reply, tools) for name, reply in leaks.items()}
+    assert found == {name: [("call-in-text", "get_weather")] for name in leaks}
+
+
+@pytest.mark.parametrize("tools", [[get_weather, add], None], ids=["known", "unknown"])
+@pytest.mark.parametrize("batch", BATCHES)
+def test_talk_about_calls_is_quiet(batch, tools):
+    found = {name: faults(*exchange, tools) for name, exchange in batch.QUIET.items()}
+    assert found == {name: [] for name in batch.QUIET}
+
+
+names = st.from_regex(r"[a-z]{2,8}_[a-z]{3,8}x", fullmatch=True)
+values = st.text("abc XYZ019æ", max_size=20) | st.integers() | st.lists(st.booleans(), max_size=3)
+arguments = st.dictionaries(st.sampled_from(["city", "query", "limit"]), values, max_size=3)
+pieces = st.sampled_from(
+    [*"{}[]()<>|\"'`\\:=,\n ", "```", "get_weather", "name", "city", "tool_call", "<tool_response>"]
+)
+
+
+@given(
+    names,
+    arguments,
+    st.sampled_from(["name", "tool", "function", "action", "tool_name"]),
+    st.sampled_from(["arguments", "parameters", "args", "input"]),
+    st.sampled_from([1, -1]),
+    st.sampled_from([None, 2]),
+    st.sampled_from(["{}", "```json\n{}\n```", "Checking.\n<tool_call>{}", "<|new|>{}<|end|>"]),
+    st.booleans(),
+)
+def test_a_json_call_is_found_whatever_its_keys_order_and_wrapping(
+    name, args, name_key, args_key, order, indent, wrapping, known
+):
+    call = json.dumps(dict([(name_key, name), (args_key, args)][::order]), indent=indent)
+    leak = find_call(wrapping.format(call), {name: list(args)} if known else {})
+    assert leak and (leak.name, leak.is_closed) == (name, True)
+
+
+@given(st.integers(len('<tool_call>{"name": "get_weather"'), len(f"<tool_call>{replies.CALL}") - 1))
+def test_a_call_cut_anywhere_after_its_name_is_found_and_open(length):
+    leak = find_call(f"<tool_call>{replies.CALL}"[:length], TOOLS)
+    assert leak and (leak.name, leak.is_closed) == ("get_weather", False)
+
+
+@given(
+    st.lists(st.sampled_from(["get_weather", "add", "city", "a", "call", "the", "tool,", "it."]))
+)
+def test_words_alone_are_never_a_call(words):
+    assert find_call(" ".join(words), TOOLS) is None
+
+
+@given(st.lists(pieces, max_size=60).map("".join), st.sampled_from([TOOLS, {}]))
+def test_any_text_is_survived_and_evidence_is_quoted_from_it(text, tools):
+    leak, result = find_call(text, tools), find_result(text)
+    if "\\" not in text:
+        assert (leak.text if leak else "") in text
+        assert (result or "") in text
