@@ -6,6 +6,15 @@ from loopsight.diagnosis.gates import gates_reached
 from loopsight.diagnosis.rule import Rule
 from loopsight.diagnosis.rules.registered.bad_definition import check_definitions
 from loopsight.diagnosis.watch import Watch
-from loopsight.diagnosis.why import explain
+from loopsight.diagnosis.why import explain, explain_all
 
-__all__ = ["CAUSES", "Rule", "Watch", "check_definitions", "examine", "explain", "gates_reached"]
+__all__ = [
+    "CAUSES",
+    "Rule",
+    "Watch",
+    "check_definitions",
+    "examine",
+    "explain",
+    "explain_all",
+    "gates_reached",
+]

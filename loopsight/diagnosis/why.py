@@ -1,5 +1,6 @@
 """Follow one tool through the five gates."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from loopsight.diagnosis.case import Case
@@ -35,24 +36,35 @@ Verdict = tuple[Finding, Gate | None]
 
 def explain(run: Run, tool_name: str) -> Finding:
     """The root cause at the first gate that the tool failed, or `called`."""
-    if not isinstance(tool_name, str):
-        raise TypeError(f"why() takes a tool's name, not {type(tool_name).__name__}; pass .name")
-    inquiry = _Inquiry(run, tool_name)
-    finding, stop = inquiry.verdict()
-    finding = replace(finding, tool=tool_name, gates=inquiry.gates(finding, stop))
-    return finding if run.has_content else replace(finding, evidence="")
+    return explain_all(run, [tool_name])[0]
+
+
+def explain_all(run: Run, tool_names: Iterable[str]) -> list[Finding]:
+    """`explain` for each tool, examining the run only once."""
+    inquiry = _Inquiry(run)
+    return [inquiry.about(name) for name in tool_names]
 
 
 class _Inquiry:
-    def __init__(self, run: Run, name: str) -> None:
-        self.run, self.name, self.case = run, name, Case(run)
+    """Asks about one tool at a time: `name`, whose calls are `calls`."""
+
+    def __init__(self, run: Run) -> None:
+        self.run, self.case = run, Case(run)
         self.findings = [*run.findings, *examine(run)]
         self.faults = [f for f in self.findings if f.severity is not Severity.INFO]
         self.roots = Roots(self.findings)
-        self.calls = [call for call in run.tool_calls if call.name == name]
         self.by_call: dict[int | None, list[Finding]] = {}
         for finding in self.findings:
             self.by_call.setdefault(finding.tool_call, []).append(finding)
+
+    def about(self, name: str) -> Finding:
+        if not isinstance(name, str):
+            raise TypeError(f"why() takes a tool's name, not {type(name).__name__}; pass .name")
+        self.name = name
+        self.calls = [call for call in self.run.tool_calls if call.name == name]
+        finding, stop = self.verdict()
+        finding = replace(finding, tool=name, gates=self.gates(finding, stop))
+        return finding if self.run.has_content else replace(finding, evidence="")
 
     def verdict(self) -> Verdict:
         if finding := self._unregistered():

@@ -5,7 +5,7 @@ from click.testing import CliRunner
 
 from demo_agents.gallery import exhibits
 from demo_agents.gallery.__main__ import main
-from loopsight.diagnosis import CAUSES, gates_reached
+from loopsight.diagnosis import CAUSES, explain_all, gates_reached
 from loopsight.diagnosis.reference import page
 from tests.diagnosis.running import (
     agent_run,
@@ -28,6 +28,11 @@ def test_rules_explain_only_causes_that_exist_and_never_in_a_circle():
 
     for cause in CAUSES:
         below(cause, [])
+
+
+def test_several_tools_are_explained_as_each_would_be():
+    run, names = agent_run([WEATHER, "Sunny."]), ["add", "get_weather", "other"]
+    assert explain_all(run, names) == [run.why(name) for name in names]
 
 
 def test_gates_count_turns_and_then_calls():

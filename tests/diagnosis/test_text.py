@@ -34,7 +34,7 @@ def test_talk_about_calls_is_quiet(batch, tools):
     assert found == {name: [] for name in batch.QUIET}
 
 
-names = st.from_regex(r"[a-z]{2,8}_[a-z]{3,8}x", fullmatch=True)
+names = st.text("abcxyz", min_size=1, max_size=12).map("get_{}".format)
 values = st.text("abc XYZ019æ", max_size=20) | st.integers() | st.lists(st.booleans(), max_size=3)
 arguments = st.dictionaries(st.sampled_from(["city", "query", "limit"]), values, max_size=3)
 pieces = st.sampled_from(
