@@ -123,7 +123,9 @@ def _copy(path: Path, copies: int, seconds: float) -> None:
             for copy in range(1, copies + 1):
                 shifts = {"run": copy * _BLOCK, "piece": copy * pieces, "time": copy * seconds}
                 for statement in _COPIES:
-                    db.execute(statement, {"copy": copy, "runs": _BLOCK, "pieces": pieces, **shifts})
+                    db.execute(
+                        statement, {"copy": copy, "runs": _BLOCK, "pieces": pieces, **shifts}
+                    )
         db.execute("PRAGMA journal_mode = WAL")
 
 

@@ -52,11 +52,12 @@ _CONDITIONS = {
     "outcome": "outcome = :outcome",
     "since": "at >= :since",
     "parent": "parent_id = :parent",
-    "cause": "EXISTS (SELECT 1 FROM run_causes WHERE run = runs.key AND cause = :cause)",
-    "tool": """
-        EXISTS (SELECT 1 FROM run_tools WHERE run = runs.key AND tool = :tool)
-        OR EXISTS (SELECT 1 FROM run_causes WHERE run = runs.key AND tool = :tool)
-    """,
+    # The `+` keeps SQLite on the index by time, so that it stops when the page is full.
+    "cause": "+runs.key IN (SELECT run FROM run_causes WHERE cause = :cause)",
+    "tool": """+runs.key IN (
+        SELECT run FROM run_tools WHERE tool = :tool
+        UNION ALL SELECT run FROM run_causes WHERE tool = :tool
+    )""",
     "search": _FOUND,
 }
 _LONGEST_SEARCH = 2000  # SQLite refuses patterns of 50,000 bytes.

@@ -23,7 +23,9 @@ LIST, MESSAGE, VALUE = range(3)
 _ENDS_LIST = 256 // 8  # One digest in eight starts with a smaller byte.
 _LONGEST_LIST = 32
 _ONLY_TEXT = Message("")[2:]
+_BLANK = blake2b(digest_size=16)
 _HOLDS_GIL = 2047
+"""Longer input makes hashlib give up the GIL, which is slow to get back from a busy agent."""
 
 
 class Piece:
@@ -32,10 +34,11 @@ class Piece:
     def __init__(self, kind: int, content: Any, identity: bytes) -> None:
         self.kind = kind
         self.content = content
-        # Longer input makes hashlib give up the GIL, which is slow to get back from a busy agent.
-        digest = blake2b(identity[:_HOLDS_GIL], digest_size=16)
-        if len(identity) > _HOLDS_GIL:
-            for start in range(_HOLDS_GIL, len(identity), _HOLDS_GIL):
+        digest = _BLANK.copy()
+        if len(identity) <= _HOLDS_GIL:
+            digest.update(identity)
+        else:
+            for start in range(0, len(identity), _HOLDS_GIL):
                 digest.update(identity[start : start + _HOLDS_GIL])
         self.digest = digest.digest()
 
@@ -43,7 +46,7 @@ class Piece:
 def message_piece(message: Message) -> Piece:
     """Most messages are stored already, so this does not spend time on their JSON."""
     rest = message[2:]
-    identity = f"M{message.role!r}{'' if rest == _ONLY_TEXT else rest}\0{message.text}"
+    identity = f"M{message.role}\0{'' if rest == _ONLY_TEXT else rest}\0{message.text}"
     return Piece(MESSAGE, message, identity.encode("utf-8", "surrogatepass"))
 
 

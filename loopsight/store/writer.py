@@ -33,6 +33,7 @@ class Writer:
 
     def write(self, batch: Sequence[tuple[Run, bool]]) -> None:
         """Write each run in one transaction. Its flag says that it has ended."""
+        batch = list({run.id: (run, ended) for run, ended in batch}.values())
         with writing(self.path, self._patience) as db:
             with transaction(db):
                 drafts = self._write(db, batch)
