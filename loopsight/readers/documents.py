@@ -12,6 +12,7 @@ DEEPEST = 200
 _BLANK = " \t\n\ufeff\0\x1a\x1e"
 _GAP = re.compile(f"[{_BLANK}]*")
 _HALF_A_TOKEN = re.compile(r"[-+.eE]{0,2}|t(ru?)?|f(a(ls?)?)?|n(ul?)?|\\?u[0-9a-fA-F]{0,4}")
+_FENCE = re.compile(f"([{_BLANK}]*)```[a-z]*")
 _DECODER = json.JSONDecoder()
 
 
@@ -23,6 +24,8 @@ class Document(NamedTuple):
 def parse(text: str, name: str, warnings: list[str]) -> list[Document]:
     """The JSON values in `text`. A last one that is cut off is left out, with a warning."""
     text = text.rstrip(_BLANK)
+    if fence := _FENCE.match(text):  # Copied from a bug report. Its lines keep their numbers.
+        text = (fence[1] + text[fence.end() :].removesuffix("```")).rstrip(_BLANK)
     found: list[Document] = []
     start = end = 0
     line = 1
@@ -69,11 +72,15 @@ def _explain(error: json.JSONDecodeError, name: str, first_line: int) -> str:
         return f"{place}: the file ends within the JSON value that starts on line {first_line}."
     if error.doc[error.pos] == "\n":
         return f"{place}: the line ends within a string."
+    if error.doc[error.pos] in "]}" and error.doc[: error.pos].rstrip().endswith(","):
+        return f"{place}: JSON allows no comma before {error.doc[error.pos]}."
+    if error.doc.startswith(("//", "/*", "#"), error.pos):
+        return f"{place}: JSON allows no comments."
     cause = error.msg.removesuffix(" at")
     problem = f"{place}: not JSON: {cause[0].lower()}{cause[1:]} at {_rest(error.doc, error.pos)}."
     if re.match(r"'|None|True|False|\w*Message\(", error.doc[error.pos : error.pos + 30]):
         return f"{problem} If Python printed this, save it with json.dump or LangChain's dumps."
-    if first_line < error.lineno and error.colno == 1:
+    if first_line < error.lineno and error.colno == 1 and error.doc[error.pos] in "[{":
         return f"{problem} The value that starts on line {first_line} is not closed."
     return problem
 

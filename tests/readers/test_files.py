@@ -27,6 +27,7 @@ LAYOUTS = {
     "json": PRETTY,
     "a message a line": lines(CHAT),
     "blank lines": "\n \n" + lines(CHAT).replace("\n", "\n\n"),
+    "fenced": f"```json\n{PRETTY}\n```\n",
     "concatenated": "".join(json.dumps(message, indent=1) for message in CHAT),
 }
 
@@ -116,6 +117,8 @@ def test_responses_without_their_requests_are_not_one_conversation(tmp_path):
         ([], ": there are no messages."),
         ({"messages": []}, ": there are no messages."),
         ("Hello", ", line 1, column 1: not JSON: expecting value at 'Hello'."),
+        ("```\n[{},\n]\n```", ", line 3, column 1: JSON allows no comma before ]."),
+        ("// exported\n[]", ", line 1, column 1: JSON allows no comments."),
         ("42", ", line 1: expected { or [, but found '42'."),
         (str(CHAT), "If Python printed this, save it with json.dump or LangChain's dumps."),
         (PRETTY[:60], ": the file ends within the JSON value that starts on line 1."),
