@@ -135,6 +135,12 @@ def test_a_hand_built_graph_shows_joins_and_edges_never_taken():
     }
 
 
+def test_a_hand_built_graph_says_what_ran_in_which_node():
+    nodes, edges = read(runs.observed(hand_built([[WEATHER, WEATHER], "Sunny."])))
+    assert (nodes["assistant"], nodes["tools"]) == (["2 model calls"], ["get_weather ×2"])
+    assert edges["assistant", "tools"] == "AIMessage(tool_calls) ×1"
+
+
 def test_a_branch_that_ends_early_reaches_the_end():
     graph = runs.workflow("a", "b", "c").add_edge(START, "a").add_edge(START, "b")
     graph.add_conditional_edges("a", lambda _: END, ["c", END]).add_edge("b", "c")

@@ -1,7 +1,9 @@
 """What the graph diagram shows: nodes, and the edges between them."""
 
+from bisect import bisect_right
 from collections import defaultdict
 from enum import Enum
+from itertools import takewhile
 from typing import NamedTuple
 
 from loopsight.records import Decision, Finding, Gate, ModelCall, Run, RunKind, ToolCall
@@ -101,13 +103,12 @@ class _Builder:
         """The node in which a tool ran. A hand-built graph's is known by the time."""
         if not self.is_workflow:
             return TOOLS
-        at = call.started_at or 0
-        during = [
-            step.node
-            for step in self.run.steps
-            if step.started_at and step.started_at <= at <= (step.ended_at or at)
-        ]
-        return max(reversed(during), key=lambda node: node in self.tool_nodes, default=None)
+        at, steps = call.started_at or 0, self.run.steps
+        begun = bisect_right(steps, at, key=lambda step: step.started_at or 0)
+        latest = (steps[index] for index in reversed(range(begun)))
+        side_by_side = takewhile(lambda step: step.number == steps[begun - 1].number, latest)
+        during = [step.node for step in side_by_side if at <= (step.ended_at or at)]
+        return max(during, key=lambda node: node in self.tool_nodes, default=None)
 
     def _origin(self, finding: Finding) -> str | None:
         run, turn = self.run, finding.turn

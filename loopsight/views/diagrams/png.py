@@ -7,7 +7,7 @@ from collections.abc import Callable
 from loopsight.views.diagrams.canvas import Canvas
 
 _LONGEST_SIDE = 16_000
-"""Pixels. Browsers and image viewers begin to refuse what is much longer."""
+"""Pixels. A picture is not enlarged beyond this, since some viewers refuse long images."""
 _IN_NO_FONT = "\U0010fffd"
 
 

@@ -1,8 +1,9 @@
 """What the sequence diagram shows: who sent what to whom, in order."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from enum import IntEnum
+from functools import cache
 from itertools import groupby
 from typing import NamedTuple
 
@@ -53,7 +54,8 @@ class Turn(NamedTuple):
     """A model call and what led up to it and followed from it. Long runs fold by turns."""
 
     number: int
-    items: list[Item]
+    items: Callable[[], list[Item]]
+    """Worded on demand, so that folded turns cost little."""
     tools: list[str]
     is_notable: bool
 
@@ -76,7 +78,9 @@ class Sequence(NamedTuple):
         items = list(self.opening)
         for is_kept, group in groupby(self.turns, lambda turn: turn.number in kept):
             turns = list(group)
-            items += [item for turn in turns for item in turn.items] if is_kept else [_fold(turns)]
+            items += (
+                [item for turn in turns for item in turn.items()] if is_kept else [_fold(turns)]
+            )
         return items + self.closing
 
 
@@ -98,7 +102,7 @@ class _Builder:
         self.run = run
         self.is_saved = run.kind is RunKind.CONVERSATION
         self.rounds = rounds(run)
-        self.round_count = 0
+        self.round_numbers = {turn: n for n, turn in enumerate(sorted(self.rounds), 1)}
         # Side calls and findings, by the tool call or the turn that they belong with.
         self.inside: defaultdict[int, list[ModelCall]] = defaultdict(list)
         self.before: defaultdict[int, list[ModelCall]] = defaultdict(list)
@@ -143,6 +147,18 @@ class _Builder:
         return Sequence(labels.title(run), opening, turns, closing)
 
     def _turn(self, number: int, call: ModelCall) -> Turn:
+        calls = self.rounds.get(number, [])
+        is_notable = bool(
+            call.error
+            or call.earlier_attempts
+            or self.notes["model", number]
+            or self.notes["round", number]
+            or any(each.status is not Status.OK for each in calls)
+        )
+        items = cache(lambda: self._turn_items(number, call))
+        return Turn(number, items, [each.name for each in calls], is_notable)
+
+    def _turn_items(self, number: int, call: ModelCall) -> list[Item]:
         items: list[Item] = []
         if self.is_saved and user_spoke(self.run, number):
             items.append(Arrow(Lane.USER, Lane.AGENT, captions.question(call)))
@@ -160,17 +176,9 @@ class _Builder:
         )
         items.append(Block(title, Tone.MODEL, Lane.MODEL, inner + self._findings("model", number)))
         items += self._round(number)
-        calls = self.rounds.get(number, [])
-        if self.is_saved and not calls and call.decision == "final":
+        if self.is_saved and number not in self.rounds and call.decision == "final":
             items.append(Arrow(Lane.AGENT, Lane.USER, captions.answer(call), True))
-        is_notable = bool(
-            call.error
-            or call.earlier_attempts
-            or self.notes["model", number]
-            or self.notes["round", number]
-            or any(each.status is not Status.OK for each in calls)
-        )
-        return Turn(number, items, [each.name for each in calls], is_notable)
+        return items
 
     def _side_blocks(self, number: int) -> Iterator[Block]:
         calls = self.before[number]
@@ -185,7 +193,6 @@ class _Builder:
     def _round(self, number: int) -> list[Block]:
         if not (calls := self.rounds.get(number)):
             return []
-        self.round_count += 1
         kept = {c.index for c in sorted(calls, key=lambda c: c.status is Status.OK)[:_MOST_CALLS]}
         shown = [call for call in calls if call.index in kept]
         ran = [call for call in shown if reached_tool(call)]
@@ -212,7 +219,7 @@ class _Builder:
             items.append(Note(wrap(words, captions.WIDE, 2)))
         answered = sum(c.result_chars is not None or c.result is not None for c in calls)
         title = joined(
-            f"Tool round {self.round_count}",
+            f"Tool round {self.round_numbers[number]}",
             text.plural(len(calls), "call"),
             answered and f"+{text.plural(answered, 'message')}",
         )
