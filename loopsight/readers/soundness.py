@@ -1,5 +1,7 @@
 """Check that a run from a file holds together. Views follow its numbers without looking."""
 
+from collections.abc import Iterable
+
 from loopsight.readers.errors import Malformed
 from loopsight.records import Run, Step
 from loopsight.records.calls import Timed
@@ -17,8 +19,13 @@ def check(run: Run) -> None:
         raise Malformed("the run is damaged: its tool calls do not count up from 0.")
     timed: list[Timed | Step] = [run, *requests, *run.tool_calls, *run.steps]
     amounts = [n for c in requests for n in (*(c.usage or ()), c.cost, c.time_to_first_chunk)]
-    ranges = [
-        ("turn", [r.turn for r in requests + run.tool_calls + run.findings], 1, turns),
+    ranges: list[tuple[str, Iterable[float | None], int, int]] = [
+        (
+            "turn",
+            [r.turn for each in (requests, run.tool_calls, run.findings) for r in each],
+            1,
+            turns,
+        ),
         ("tool call", [finding.tool_call for finding in run.findings], 0, calls - 1),
         ("tool call", [call.inside_tool for call in requests], 0, calls - 1),
         ("time", [t for r in timed for t in (r.started_at, r.ended_at)], 0, _LATEST_TIME),
