@@ -20,7 +20,6 @@ from opentelemetry.trace import NoOpTracerProvider, SpanKind, StatusCode
 from loopsight import ObservabilityMiddleware, Price, observe
 from loopsight.exporters import OTelExporter
 from loopsight.exporters.clipping import MOST_CHARACTERS
-from loopsight.exporters.otel import content
 from loopsight.testing import ScriptedChatModel
 from tests.support.agents import (
     QUESTION,
@@ -296,9 +295,7 @@ def test_text_arguments_exceptions_and_evidence_leave_only_on_request(capture):
     assert second.status.description == ("secret-4" if capture else None)
 
 
-@pytest.mark.parametrize("structured", {content.STRUCTURED, False})
-def test_content_has_the_conventions_shapes(structured, monkeypatch):
-    monkeypatch.setattr(content, "STRUCTURED", structured)
+def test_content_has_the_conventions_shapes():
     otel = Telemetry(capture_content=True)
     thought = AIMessage(
         [{"type": "reasoning", "reasoning": "Hm."}, {"type": "text", "text": "Sun."}]
@@ -308,9 +305,7 @@ def test_content_has_the_conventions_shapes(structured, monkeypatch):
     ).invoke(QUESTION)
 
     def read(span, key):
-        value = span.attributes[key]
-        assert isinstance(value, str) is not structured
-        return json.loads(json.dumps(value) if structured else value)
+        return json.loads(span.attributes[key])
 
     _, _, tool_span, chat = otel.spans
     request = {"id": "call_1_1", "name": "get_weather", "arguments": {"city": "Oslo"}}

@@ -215,9 +215,10 @@ def test_spans_give_the_same_run_and_the_same_cause(case, capture):
     assert {run.has_content for run in read} == {capture}
 
 
-@pytest.mark.parametrize("structured", {content.STRUCTURED, False})
+@pytest.mark.parametrize("structured", [False, True])
 def test_reads_content_structured_or_as_json_strings(structured, monkeypatch):
-    monkeypatch.setattr(content, "STRUCTURED", structured)
+    if structured:  # As after a collector has parsed the JSON.
+        monkeypatch.setattr(content, "for_span", dict)
     [live], spans = traced("called", capture=True)
     [read] = read_otlp([export(spans)])
     fields = "messages reply tools"

@@ -4,16 +4,12 @@ import json
 import os
 from typing import Any, NamedTuple
 
-from opentelemetry.sdk.version import __version__ as sdk_version
-
 from loopsight import conventions as names
 from loopsight import health
 from loopsight.exporters.clipping import Budget
 from loopsight.records import Message, ModelCall, ToolCall, ToolDefinition, finish
 
 _VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
-# Older SDKs drop an attribute that nests.
-STRUCTURED = tuple(map(int, sdk_version.split(".")[:2])) >= (1, 46)
 
 
 class Capture(NamedTuple):
@@ -50,8 +46,7 @@ def choose(capture_content: bool | None) -> Capture:
 
 
 def for_span(attributes: dict[str, Any]) -> dict[str, Any]:
-    if STRUCTURED:
-        return attributes
+    """As JSON strings: older SDKs drop a nested value, and Phoenix finds no messages in one."""
     return {
         key: json.dumps(value, ensure_ascii=False) if isinstance(value, dict | list) else value
         for key, value in attributes.items()
