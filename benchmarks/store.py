@@ -58,7 +58,8 @@ def fill(path: Path, count: int = 100_000, seed: int = 0) -> None:
     """Make a new store of `count` varied runs, spread over the last 30 days, and the long run.
 
     The first thousand go through the writer. The rest are copies of those, made in SQL with
-    their own ids, times and messages, which is many times quicker.
+    their own ids, times and messages, which is many times quicker. Nothing else can open
+    the store until this returns.
     """
     path = Path(path).absolute()
     if path.exists():

@@ -37,7 +37,7 @@ def _amount(
 )
 @click.option(
     "--keep",
-    type=click.IntRange(0, 10**12),
+    type=click.IntRange(min=0),
     metavar="N",
     help="Keep the newest N runs, with their sub-agents' runs.",
 )

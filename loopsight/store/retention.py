@@ -79,7 +79,9 @@ def _choose(
 ) -> list[str]:
     scope = "(:thread IS NULL OR thread_id = :thread)"
     conditions = [scope, "(:before IS NULL OR at < :before)"]
-    if keep:  # Sub-agents' runs start after their parent's, so they stay with it.
+    if keep:
+        keep = min(keep, 2**62)
+        # Sub-agents' runs start after their parent's, so they stay with it.
         conditions.append(
             f"(at, key) < (SELECT at, key FROM runs WHERE parent_id IS NULL AND {scope} "
             "ORDER BY at DESC, key DESC LIMIT 1 OFFSET :keep - 1)"
