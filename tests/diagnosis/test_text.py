@@ -34,6 +34,20 @@ def test_talk_about_calls_is_quiet(batch, tools):
     assert found == {name: [] for name in batch.QUIET}
 
 
+@pytest.mark.parametrize(
+    "question",
+    [
+        "What is the weather in Oslo? Use the get_weather function.",
+        "What is the weather in Oslo? Make a tool call.",
+        "Show me Oslo's weather using the weather API",
+        "How do I dress for Oslo today?",
+    ],
+)
+@pytest.mark.parametrize("reply", [replies.CALL, 'get_weather(city="Oslo")'])
+def test_an_order_to_use_a_tool_is_no_request_for_code(question, reply):
+    assert faults(question, reply, [get_weather]) == [("call-in-text", "get_weather")]
+
+
 names = st.text("abcxyz", min_size=1, max_size=12).map("get_{}".format)
 values = st.text("abc XYZ019æ", max_size=20) | st.integers() | st.lists(st.booleans(), max_size=3)
 arguments = st.dictionaries(st.sampled_from(["city", "query", "limit"]), values, max_size=3)

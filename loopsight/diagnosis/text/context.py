@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from loopsight.diagnosis.text.questions import asks_about_calls, asks_for_code
 from loopsight.diagnosis.text.shapes import MARKER, Shape, Tools, shapes
 from loopsight.diagnosis.wording import pattern
 from loopsight.records import Message
@@ -33,25 +34,7 @@ _FOR_YOU = (
     r"|snippet|script|in (?:python|your code)|available|following tools|access to|i can\b"
     r"|typically|usually|if you|when you|takes)"
 )
-_ASKS = (
-    r"(?i)\b(?:write|show|give|generate|draft|create|print|output|produce|implement|refactor|fix"
-    r"|convert|translate|explain|describe|document|list|how|what|which|why)\b"
-)
-_OF_CODE = (
-    r"(?i)\b(?:code|python|javascript|typescript|script|snippet|program|function|tests?|json|xml"
-    r"|yaml|config\w*|docs|documentation|readme|docstring|payload|schema|api|workflow)\b"
-)
-_OF_CALLS = (
-    r"(?i)\b(?:tool|function)[ _-]?(?:call|use|response|result)"
-    r"|\b(?:what|which) (?:tools|functions)"
-    r"|\b(?:list|describe|explain|document) (?:\w+ ){0,3}tools?\b"
-    r"|\bhow (?:\w+ ){1,4}(?:call|invoke)\b"
-    r"|\breact (?:format|prompt|agent|trace|pattern|style)|\b(?:chat|prompt) template"
-    r"|\b(?:example|sample|syntax|format) (?:\w+ ){0,4}(?:call|calling|request|invocation)\b"
-    r"|\b(?:call|request)s? (?:\w+ ){0,4}looks? like"
-)
 _ASKS_TO_WAIT = r"(?i)\b(?:wait|moment|hold on|once (?:i|we)|get back|let me(?! know))\b"
-_FORBIDS = r"(?i)\b(?:don't|do not|without) (?:actually )?(?:call|run|execut|invok)|\bdry.run"
 _PLACEHOLDER = (
     r"""[:=(]\s?["']?(?:<[\w ]{1,30}>["',)}]|\.\.\.|…)"""
     r"|\w: ?(?:str|int|float|bool|string|number)\b|\) ?->"
@@ -131,13 +114,6 @@ def setting(text: str, start: int) -> Setting:
     return Setting(lead, inline, line.count("`") % 2 == 1, fence)
 
 
-def asks_about_calls(question: str) -> bool:
-    question = question[:2000]
-    if pattern(_FORBIDS).search(question):
-        return True
-    return bool(pattern(_ASKS).search(question) and pattern(_OF_CALLS).search(question))
-
-
 def find_call(
     text: str, tools: Tools, history: Callable[[], Sequence[Message]] = tuple
 ) -> Leak | None:
@@ -199,7 +175,7 @@ def _is_meant(
         return False
     if not is_marked and around.fence and pattern(_PROGRAM).search(around.fence):
         return False
-    if not is_marked and pattern(_ASKS).search(question) and pattern(_OF_CODE).search(question):
+    if not is_marked and asks_for_code(question):
         # A coding agent's own call is to a tool that the user did not name.
         is_own = shape.name in tools and (shape.name or "") not in question
         if not (announces or (is_own and (shape.kind == "keyed" or around.fence is None))):

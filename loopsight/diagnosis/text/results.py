@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 
 from loopsight.diagnosis.definitions import words
-from loopsight.diagnosis.text.context import asks_about_calls, readable, setting
+from loopsight.diagnosis.text.context import readable, setting
+from loopsight.diagnosis.text.questions import asks_about_calls
 from loopsight.diagnosis.text.shapes import some
 from loopsight.diagnosis.wording import pattern
 from loopsight.records import Message
