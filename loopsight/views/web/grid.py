@@ -4,6 +4,7 @@ from collections import defaultdict
 from typing import NamedTuple
 from urllib.parse import quote
 
+from loopsight.diagnosis import explain_all
 from loopsight.records import Finding, Gate, ModelCall, Run, Severity, Status, ToolCall
 
 _LEVELS = {gate: level for level, gate in enumerate([None, *Gate])}
@@ -60,14 +61,15 @@ def grid(run: Run, also: str = "") -> Grid:
         columns[number] = _available(run, call)
 
     rows = []
-    for name in dict.fromkeys([also, *names] if also else names):
+    names = list(dict.fromkeys([also, *names] if also else names))
+    for name, why in zip(names, explain_all(run, names), strict=True):
         cells = [
             _cell(available.get(name), requested[name, turn], (name, turn) in faults)
             for turn, available in columns.items()
         ]
         calls = [call for turn in columns for call in requested[name, turn]]
         anchor = "asked" if also and name == also else f"why-{quote(name, '', errors='replace')}"
-        rows.append(Row(name, anchor, cells, calls, run.why(name)))
+        rows.append(Row(name, anchor, cells, calls, why))
     return Grid(list(columns), rows)
 
 
