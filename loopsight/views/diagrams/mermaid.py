@@ -122,7 +122,10 @@ def _style(node: Node) -> str:
 
 
 def _label(lines: Lines, syntax: re.Pattern[str]) -> str:
-    return "<br/>".join(_escape(line.text, syntax) for line in lines)
+    escaped = [_escape(line.text, syntax) for line in lines]
+    # Mermaid 11 undoes the escapes in a flowchart label that has a tag, and then reads Markdown.
+    has_escapes = escaped != [line.text for line in lines]
+    return ("\n" if has_escapes and syntax is _IN_FLOWCHART else "<br/>").join(escaped)
 
 
 def _escape(line: str, syntax: re.Pattern[str]) -> str:
