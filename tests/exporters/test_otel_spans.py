@@ -339,12 +339,13 @@ def test_content_has_the_conventions_shapes():
     ],
 )
 def test_the_standard_variable_decides_unless_the_argument_does(
-    monkeypatch, setting, argument, captured
+    monkeypatch, faults, setting, argument, captured
 ):
     monkeypatch.setenv(VARIABLE, setting)
     otel = Telemetry(capture_content=argument)
     agent_with(["Hi."], otel.exporter).invoke(QUESTION)
     assert (b"Oslo" in wire(otel)) is captured
+    assert all("needs a newer opentelemetry-api" in warning for warning in faults())
 
 
 def test_a_wrong_setting_captures_nothing_and_says_so(monkeypatch, faults):
