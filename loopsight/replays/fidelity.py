@@ -30,6 +30,10 @@ def gaps(call: ModelCall) -> list[str]:
         found.append(f"The record holds {len(call.messages)} of {call.message_count} messages.")
     if any(message.reasoning for message in call.messages):
         found.append("The model's earlier reasoning is not sent again.")
+    if call.provider == "ollama" and "num_ctx" not in call.settings:
+        found.append(
+            "ChatOllama does not report options such as num_ctx, so the record lacks any you set."
+        )
     if builtin := [tool.name for tool in call.tools if tool.builtin]:
         found.append(f"Tools that the provider would run are left out: {_listed(builtin)}.")
     return found

@@ -64,7 +64,7 @@ def test_phoenix_reads_each_model_calls_tokens(result):
     ]
 
 
-def test_phoenix_has_the_session_and_the_question(result):
+def test_phoenix_reads_the_session_and_the_messages(result):
     root, first_call, *_ = (span["attributes"] for _, span in walk(result["spans"]))
     assert (root["session.id"], root["loopsight.run.id"]) == ("trip", result["run_id"])
-    assert "What is the weather in Oslo?" in first_call.values()
+    assert first_call["llm.input_messages.0.message.content"] == "What is the weather in Oslo?"

@@ -2,6 +2,7 @@
 
 import json
 
+from langchain.agents.middleware import wrap_model_call
 from langchain_openai import ChatOpenAI
 
 from tests.support.agents import record
@@ -34,6 +35,10 @@ def calling(name, arguments=None):
 
 def calls_without_system_prompt(request):
     return answer() if request["messages"][0]["role"] == "system" else calling("get_weather")
+
+
+def choosing(choice):
+    return [wrap_model_call(lambda request, send: send(request.override(tool_choice=choice)))]
 
 
 def chat(server, model="small", **settings):

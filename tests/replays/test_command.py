@@ -108,6 +108,7 @@ def test_ctrl_c_prints_what_was_measured(saved):
         return answer()
 
     with provider([answer(), answer(), hang]) as server:
+        server.handle_error = lambda *request: None  # The last reply has nobody to go to.
         # A shell's background job inherits an ignored SIGINT, so the child restores the handler.
         start = (
             "import signal; signal.signal(signal.SIGINT, signal.default_int_handler);"

@@ -4,11 +4,11 @@ import pytest
 from langchain_anthropic import ChatAnthropic
 from langchain_core.language_models import FakeListChatModel
 from langchain_core.messages import AIMessage
+from langchain_ollama import ChatOllama
 
 import loopsight
 from loopsight.replays import ReplayError
-from tests.replays.support import HISTORY, answer, chat, recorded
-from tests.replays.test_variants import choosing
+from tests.replays.support import HISTORY, answer, chat, choosing, recorded
 from tests.support.agents import QUESTION, get_weather, record
 from tests.support.servers import provider
 
@@ -46,6 +46,18 @@ def test_anthropics_client_sends_the_same_request_again():
         report = loopsight.replay(run, "get_weather", ChatAnthropic(**where), n=1, turn=2, yes=True)
     assert server.requests[2] == server.requests[1]
     assert report.inexact == []
+
+
+def test_ollamas_client_gives_only_its_temperature_and_the_report_says_so():
+    reply = {"model": "small", "done": True, "message": {"role": "assistant", "content": "No."}}
+    with provider([reply]) as server:
+        where = {"model": "small", "base_url": server.url}
+        run = record(ChatOllama(**where, num_ctx=512, temperature=0.2), HISTORY)
+        report = loopsight.replay(run, "get_weather", ChatOllama(**where), n=1, yes=True)
+    assert server.requests[1] == {**server.requests[0], "options": {"temperature": 0.2}}
+    assert report.inexact == [
+        "ChatOllama does not report options such as num_ctx, so the record lacks any you set."
+    ]
 
 
 def test_a_seed_is_left_out():

@@ -1,13 +1,12 @@
 from copy import deepcopy
 
 import pytest
-from langchain.agents.middleware import wrap_model_call
 
 import loopsight
 from loopsight.records.content import bare_run
 from loopsight.replays import ReplayError
 from loopsight.testing import ScriptedChatModel
-from tests.replays.support import HISTORY, answer, calling, chat, recorded
+from tests.replays.support import HISTORY, answer, calling, chat, choosing, recorded
 from tests.support.agents import WEATHER, call, get_weather, record
 from tests.support.servers import provider
 
@@ -15,10 +14,6 @@ from tests.support.servers import provider
 def replayed(run, tool="get_weather", **options):
     model = ScriptedChatModel(["No."], repeat=True)
     return loopsight.replay(run, tool, model, n=1, yes=True, **options)
-
-
-def choosing(choice):
-    return [wrap_model_call(lambda request, send: send(request.override(tool_choice=choice)))]
 
 
 def test_each_variant_differs_from_the_agents_request_in_one_thing():
