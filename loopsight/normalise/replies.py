@@ -5,7 +5,14 @@ from typing import Any
 
 from loopsight.records import Usage
 
-_FINISH_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
+_FINISH_KEYS = (
+    "finish_reason",
+    "stop_reason",
+    "stopReason",
+    "done_reason",
+    "normalized_finish_reason",
+    "status",
+)
 
 
 def finish_reason(metadata: Mapping[str, Any]) -> str | None:
@@ -14,13 +21,13 @@ def finish_reason(metadata: Mapping[str, Any]) -> str | None:
     blocked = feedback.get("block_reason") if isinstance(feedback, dict) else None
     if blocked and blocked != "BLOCKED_REASON_UNSPECIFIED":
         return "PROMPT_BLOCKED"  # Google refused the prompt itself, and gives no finish reason.
+    incomplete = metadata.get("incomplete_details")
+    if isinstance(incomplete, dict) and incomplete.get("reason"):
+        return str(incomplete["reason"])  # OpenAI's Responses API, which only says "incomplete".
     for key in _FINISH_KEYS:
         if reason := metadata.get(key):
             return _once(str(getattr(reason, "name", reason)))
-    incomplete = metadata.get("incomplete_details")  # OpenAI's Responses API.
-    reason = incomplete.get("reason") if isinstance(incomplete, dict) else None
-    reason = reason or metadata.get("normalized_finish_reason") or metadata.get("status")
-    return str(reason) if reason else None
+    return None
 
 
 def _once(reason: str) -> str:

@@ -5,19 +5,12 @@ from typing import Any
 
 from loopsight.masking import Masker
 from loopsight.normalise.content import flatten
+from loopsight.normalise.settings import to_settings
 from loopsight.normalise.tools import to_choice, to_definitions
 from loopsight.readers.errors import Malformed, describe
 from loopsight.readers.said import Item, label, listed, mapping, type_of
 from loopsight.records import ToolDefinition
 
-_NUMBERS = {
-    "max_completion_tokens": "max_tokens",
-    "max_output_tokens": "max_tokens",
-    "max_tokens": "max_tokens",
-    "seed": "seed",
-    "temperature": "temperature",
-    "top_p": "top_p",
-}
 THREAD_KEYS = ("thread_id", "conversation_id", "session_id", "sessionId")
 SHARED_KEYS = ("tools", "config", "interrupts", "__interrupt__", *THREAD_KEYS)
 """What an object around several conversations may say once for all of them."""
@@ -50,7 +43,7 @@ def read_setting(holder: Item, masker: Masker) -> Setting:
         system=flatten(system, masker).text,
         model=masker.label(type_of(holder, "model") or type_of(holder, "modelId") or None),
         tool_choice=masker.label(to_choice(choice)),
-        settings=_settings(holder, masker),
+        settings=to_settings(holder, masker),
         continues=label(holder.get("previous_response_id"), masker),
         thread_id=masker.label(thread_of(holder)),
         interrupted=bool(holder.get("__interrupt__") or holder.get("interrupts")),
@@ -80,16 +73,3 @@ def read_tools(holder: Item, masker: Masker) -> tuple[ToolDefinition, ...] | Non
     if not all(isinstance(definition.parameters, dict) for definition in definitions):
         raise Malformed(f"the schema of one of {key} is not an object.")
     return definitions
-
-
-def _settings(holder: Item, masker: Masker) -> dict[str, Any]:
-    settings = {
-        name: masker.data(holder[key])
-        for key, name in _NUMBERS.items()
-        if isinstance(holder.get(key), int | float)
-    }
-    text = holder.get("text")
-    demand = holder.get("response_format") or (isinstance(text, dict) and text.get("format"))
-    if type_of(demand) in ("json_object", "json_schema"):
-        settings["response_format"] = type_of(demand)
-    return settings

@@ -42,4 +42,5 @@ class Finding:
             + [("guess", hint) for hint in self.hints]
             if text
         ]
-        return "\n".join(lines)
+        # Evidence is the model's text, and may hold line breaks or a terminal's escape codes.
+        return "\n".join(line if line.isprintable() else repr(line)[1:-1] for line in lines)

@@ -14,10 +14,11 @@ from langchain.agents.middleware import (
 )
 from langchain.agents.structured_output import ToolStrategy
 from langchain.tools import InjectedState, ToolRuntime
-from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.messages import AIMessage, SystemMessage, ToolMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode
 from langgraph.types import Command
 from pydantic import BaseModel
 
@@ -295,3 +296,26 @@ def test_a_node_that_reads_a_call_as_data_has_no_pending_call():
     pairs = Pairs()
     observe(graph.add_edge(START, "extract").compile(), [pairs]).invoke({})
     assert [(c.kind, c.status) for c in pairs.last().tool_calls] == [("structured_output", "ok")]
+
+
+def test_a_result_that_a_later_node_puts_in_its_prompt_is_delivered():
+    model = ScriptedChatModel([WEATHER, "relevant", "Sunny."])
+
+    def ask(state):
+        return {"messages": model.bind_tools([get_weather]).invoke(state["messages"])}
+
+    def grade(state):
+        model.invoke("Is the weather relevant?")
+
+    def answer(state):
+        prompt = SystemMessage(f"Use this: {state['messages'][-1].text}")
+        return {"messages": model.invoke([prompt, state["messages"][0]])}
+
+    graph = StateGraph(MessagesState).add_edge(START, "ask")
+    graph.add_sequence([ask, ("tools", ToolNode([get_weather])), grade, answer])
+    pairs = Pairs()
+    observe(graph.compile(), [pairs]).invoke(QUESTION)
+    assert (fates(pairs.last()), pairs.last().findings) == (
+        [("get_weather", "ok", None, 1, True)],
+        [],
+    )

@@ -7,23 +7,28 @@ from langchain_core.messages import RemoveMessage, ToolMessage
 
 from loopsight.middleware.capture.transcript import Transcript
 from loopsight.middleware.capture.updates import Update
-from loopsight.records import ModelCall, ToolCall
+from loopsight.records import ModelCall, Run, RunKind, ToolCall
 from loopsight.records.history import History
 
+_PATIENCE = 3
+_TELLING_LENGTH = 12
 
-@dataclass(slots=True)
+
+@dataclass(slots=True, eq=False)
 class _Parcel:
     call: ToolCall
     call_id: str | None
     content: Any
     message: ToolMessage | None
     touched_by: str | None = None
+    misses: int = 0
 
 
 class Delivery:
     """The results that the model has yet to be sent."""
 
-    def __init__(self) -> None:
+    def __init__(self, run: Run) -> None:
+        self._run = run
         self.waiting: list[_Parcel] = []
         self._checked: list[_Parcel] = []
         self._turn: int | None = None
@@ -62,10 +67,9 @@ class Delivery:
         for parcel in reversed(self._checked):
             call, found = parcel.call, places[parcel.call_id]
             call.alteration = call.altered_by = call.seen_as = None
-            if not found:  # A hand-built graph may pass a result on as ordinary text.
-                texts = (m.text for m in turn.messages[fresh:] if m.role != "tool")
-                if parcel.message or not any(call.result and call.result in t for t in texts):
-                    call.alteration = "dropped"
+            if not found:
+                if not self._is_quoted(call.result, turn, fresh):
+                    self._missed(parcel)
             elif transcript.contents[index := found.pop(0)] != parcel.content:
                 seen_as = transcript[index].text
                 if (call.result or "") not in seen_as:  # Adding to a result loses nothing.
@@ -73,6 +77,21 @@ class Delivery:
             call.delivered = call.alteration is None
             if call.alteration:
                 call.altered_by = parcel.touched_by
+
+    def _is_quoted(self, result: str | None, turn: ModelCall, fresh: int) -> bool:
+        """Whether the result was passed on as ordinary text, as retrieval graphs do."""
+        if not result or (self._run.kind is RunKind.AGENT and len(result) < _TELLING_LENGTH):
+            return False
+        texts = (message.text for message in turn.messages[fresh:] if message.role != "tool")
+        return any(result in text for text in (turn.system_prompt or "", *texts))
+
+    def _missed(self, parcel: _Parcel) -> None:
+        parcel.call.alteration = "dropped"
+        parcel.misses += 1
+        # A hand-built graph may ask a router or a grader before the model that gets the result.
+        is_patient = self._run.kind is RunKind.WORKFLOW and parcel.misses < _PATIENCE
+        if is_patient and parcel not in self.waiting:
+            self.waiting.insert(0, parcel)
 
 
 def _find_results(

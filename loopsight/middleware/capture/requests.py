@@ -12,27 +12,16 @@ from loopsight.middleware.capture.catalog import Catalog
 from loopsight.middleware.capture.events import Flight
 from loopsight.normalise.messages import to_message
 from loopsight.normalise.replies import finish_reason, to_usage
+from loopsight.normalise.settings import to_settings
 from loopsight.normalise.tools import to_choice
 from loopsight.records import ModelCall
 from loopsight.records.calls import decide
 
-# Settings go out with content capture off, so only these are taken, under one name each.
-_SETTINGS = {
-    "frequency_penalty": "frequency_penalty",
-    "max_completion_tokens": "max_tokens",
-    "max_output_tokens": "max_tokens",
-    "max_tokens": "max_tokens",
-    "num_ctx": "num_ctx",
-    "num_predict": "max_tokens",
-    "parallel_tool_calls": "parallel_tool_calls",
-    "presence_penalty": "presence_penalty",
-    "reasoning_effort": "reasoning_effort",
-    "seed": "seed",
-    "temperature": "temperature",
-    "top_k": "top_k",
-    "top_p": "top_p",
-}
-_FORMAT_KEYS = frozenset({"response_format", "format", "response_mime_type", "output_config"})
+_TRACING_KEYS = (
+    ("ls_temperature", "temperature"),
+    ("ls_max_tokens", "max_tokens"),
+    ("ls_stop", "stop"),
+)
 
 
 def sent_tools(params: Mapping[str, Any]) -> list[Any]:
@@ -53,31 +42,11 @@ def describe_request(call: ModelCall, flight: Flight, catalog: Catalog, masker: 
     if choice := choice or (params.get("toolConfig") or {}).get("toolChoice"):
         call.tool_choice = masker.label(to_choice(choice))
 
-    settings = call.settings
-    for key in params:
-        if key in _SETTINGS and isinstance(value := params[key], int | float | str):
-            settings[_SETTINGS[key]] = masker.data(value)
-        elif key in _FORMAT_KEYS and (demand := _json_demand(params[key])):
-            settings["response_format"] = demand
-    for key, name in (("ls_temperature", "temperature"), ("ls_max_tokens", "max_tokens")):
-        if isinstance(value := metadata.get(key), int | float):
-            settings.setdefault(name, value)
-    if isinstance(extra := params.get("extra_body"), dict) and type(extra.get("max_tokens")) is int:
-        settings["max_tokens"] = extra["max_tokens"]
-    if stop := params.get("stop") or metadata.get("ls_stop"):
-        settings["stop"] = masker.data([stop] if isinstance(stop, str) else stop)
-
-
-def _json_demand(value: object) -> str | None:
-    if isinstance(value, str):
-        return "json_object" if value in ("json", "application/json") else None
-    if not isinstance(value, Mapping):
-        return "json_schema" if isinstance(value, type) else None
-    if "format" in value:
-        return _json_demand(value["format"])
-    if value.get("type") == "json_object":
-        return "json_object"
-    return "json_schema" if value.get("type") in ("json_schema", "object") else None
+    call.settings = settings = to_settings(params, masker)
+    # Some clients leave these out of the parameters, and tell LangSmith instead.
+    for key, name in _TRACING_KEYS:
+        if (value := metadata.get(key)) is not None and name not in settings:
+            settings[name] = masker.data(value)
 
 
 def describe_reply(

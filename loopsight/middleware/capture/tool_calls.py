@@ -41,7 +41,7 @@ class ToolCalls:
     def __init__(self, book: Book) -> None:
         self.book = book
         self.open: list[_Open] = []
-        self.delivery = Delivery()
+        self.delivery = Delivery(book.run)
         self.direct: set[str] = set()
         """The names of the `return_direct` tools."""
 

@@ -1,0 +1,70 @@
+import importlib
+import sys
+
+import pytest
+
+from loopsight import ObservabilityMiddleware, load
+from loopsight.store import Store, default_path
+from tests.support.servers import exchanges, provider
+
+
+@pytest.fixture
+def demo(monkeypatch, tmp_path, capsys):
+    def run(name, *arguments):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(sys, "argv", [name, *arguments])
+        importlib.import_module(f"demo_agents.{name}").main()
+        assert ObservabilityMiddleware().flush()
+        return capsys.readouterr().out.splitlines()
+
+    return run
+
+
+def stored():
+    with Store(default_path()) as store:
+        return [store.load(summary.id) for summary in reversed(store.runs())]
+
+
+def test_the_tutor(demo):
+    lines = demo("tutor")
+    assert [line for line in lines if line.startswith("Processing")] == [
+        "Processing 1 messages",
+        "Processing 3 messages",
+    ]
+    assert lines[-1].startswith("递归是函数调用自身")
+
+
+def test_the_arithmetic_graphs(demo):
+    demo("arithmetic")
+    loop, router, stopped = stored()
+    assert [call.result for call in loop.tool_calls] == ["7", "14", "2.8"]
+    assert (loop.findings, router.why("add").cause) == ([], "result-not-returned")
+    assert (stopped.outcome, stopped.limit) == ("limit", "recursion")
+
+
+def test_the_trip_planner(demo):
+    demo("trip_planner")
+    run = load(".loopsight/hangzhou.jsonl")
+    assert [c.name for c in run.tool_calls] == ["get_weather", "search_places", "estimate_route"]
+    assert (run.outcome, len(run.model_calls), run.findings) == ("completed", 4, [])
+
+
+def test_the_approval(demo):
+    lines = demo("approval")
+    first, paused, resumed = stored()
+    assert [r.outcome for r in (first, paused, resumed)] == [
+        "completed",
+        "interrupted",
+        "completed",
+    ]
+    assert (resumed.resumes, resumed.thread_id) == (paused.id, first.thread_id)
+    assert lines[-1] == "{'message_count': 8, 'model_call_count': 4, 'tool_call_count': 2}"
+
+
+@pytest.mark.parametrize("name", ["tutor", "arithmetic", "trip_planner", "approval"])
+def test_each_takes_a_real_model(demo, name):
+    answer = exchanges("ollama-healthy")[-1]
+    with provider([answer]) as server:
+        lines = demo(name, "--model", "smol:360m", "--base-url", server.url)
+    assert {request["model"] for request in server.requests} == {"smol:360m"}
+    assert any(answer["response"]["choices"][0]["message"]["content"] in line for line in lines)
