@@ -273,3 +273,17 @@ LEGACY_TOKENS = Metric(
     tuple(4**step for step in range(14)),
 )
 LEGACY_METRICS = (LEGACY_DURATION, LEGACY_TOKENS)
+
+
+def join(tools: list[str]) -> str:
+    """Tools' names as one value. The SDK spends on each item of an array as on an attribute."""
+    joined = ",".join(tools)
+    if joined.count(",") < len(tools) and "%" not in joined and all(tools):
+        return joined
+    return ",".join(name.replace("%", "%25").replace(",", "%2C") or "%" for name in tools)
+
+
+def split(joined: str | None) -> list[str]:
+    """Undo `join`."""
+    escaped = joined.split(",") if joined else ()
+    return ["" if name == "%" else name.replace("%2C", ",").replace("%25", "%") for name in escaped]

@@ -1,5 +1,8 @@
 from pathlib import Path
 
+from hypothesis import given
+from hypothesis import strategies as st
+
 from loopsight import conventions
 
 REFERENCE = Path(__file__).parents[1] / "docs" / "telemetry.md"
@@ -14,3 +17,12 @@ def test_the_reference_lists_every_name():
     reference = REFERENCE.read_text(encoding="utf-8")
     assert len(names) > 100
     assert [name for name in names if f"`{name}`" not in reference] == []
+
+
+def test_plain_names_are_joined_by_commas():
+    assert conventions.join(["add", "get_weather"]) == "add,get_weather"
+
+
+@given(st.lists(st.text("a,%2C5", max_size=5), max_size=4))
+def test_any_names_come_back(tools):
+    assert conventions.split(conventions.join(tools)) == tools

@@ -1,8 +1,8 @@
 """Measure the CPU that Loopsight and its peers add to an agent.
 
 Each contestant has a process of its own, and each peer a venv of its own with this one's
-LangChain. They take turns, a batch at a time, and each batch is divided by the bare agent's
-batches of the same round.
+LangChain. They take short turns in a shuffled order, so that the machine's changes of speed
+fall on all alike, and each round's CPU time is divided by the bare agent's.
 """
 
 import argparse
@@ -20,7 +20,7 @@ from pathlib import Path
 
 from benchmarks.overhead.contestants import CONTESTANTS
 from benchmarks.overhead.sink import Sink
-from benchmarks.overhead.workloads import WORKLOADS
+from benchmarks.overhead.workloads import SLICES, WORKLOADS
 
 ROOT = Path(__file__).parents[2]
 SHARED = ["langchain", "langchain-core", "langgraph", "pydantic"]
@@ -42,43 +42,48 @@ def python_with(packages):
     return venv / ("Scripts" if os.name == "nt" else "bin") / "python"
 
 
-def start(name, sink, stack):
-    inherited = {k: v for k, v in os.environ.items() if not k.startswith(("OTEL_", "LANG", "LOOP"))}
-    folder = stack.enter_context(tempfile.TemporaryDirectory())
-    worker = subprocess.Popen(
-        [
-            python_with(CONTESTANTS[name].packages),
-            "-m",
-            "benchmarks.overhead.worker",
-            name,
-            sink.url,
-        ],
-        cwd=folder,
-        env={**inherited, "PYTHONPATH": str(ROOT), "PYTHONHASHSEED": "0"},
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        text=True,
-    )
-    return stack.enter_context(worker)
+class Worker:
+    """A contestant's process, and the sink that it exports to."""
+
+    def __init__(self, name, stack):
+        self.name, self.sink = name, stack.enter_context(Sink())
+        python = python_with(CONTESTANTS[name].packages)
+        env = {k: v for k, v in os.environ.items() if not k.startswith(("OTEL_", "LANG", "LOOP"))}
+        process = subprocess.Popen(
+            [python, "-m", "benchmarks.overhead.worker", name, self.sink.url],
+            cwd=stack.enter_context(tempfile.TemporaryDirectory()),
+            env={**env, "PYTHONPATH": str(ROOT), "PYTHONHASHSEED": "0"},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        self.process = stack.enter_context(process)
+
+    def ask(self, line=""):
+        print(line, file=self.process.stdin, flush=True)
+        answer = self.process.stdout.readline()
+        if not answer or answer.startswith("fault"):
+            raise SystemExit(f"{self.name} failed. {answer}")
+        return answer
+
+    def finish(self):
+        seconds, received, expected = float(self.ask()), self.sink.take(), CONTESTANTS[self.name]
+        if (received.size > 0, received.has_content) != (expected.exports, expected.has_content):
+            raise SystemExit(f"{self.name} exported {received}, which is not what it should")
+        return seconds, received
 
 
-def batch(name, worker, workload, sink):
-    print(workload, file=worker.stdin, flush=True)
-    seconds, received = float(worker.stdout.readline()), sink.take()
-    expected = CONTESTANTS[name]
-    if (received.size > 0, received.has_content) != (expected.exports, expected.has_content):
-        raise SystemExit(f"{name} exported {received} on {workload}, which is not what it should")
-    return seconds, received
-
-
-def measure(workload, workers, sink, rounds):
+def measure(workload, workers, rounds):
     names = [name for name in workers if workload != "model" or name in WITHOUT_AGENT]
     times, received, shuffler = {name: [] for name in names}, {}, random.Random(0)
     for _ in range(1 + max(2, rounds // WORKLOADS[workload].rounds_divisor)):
-        for name in shuffler.sample(names, len(names)):
-            seconds, received[name] = batch(name, workers[name], workload, sink)
+        for line in [workload, *[""] * SLICES]:
+            for name in shuffler.sample(names, len(names)):
+                workers[name].ask(line)
+        for name in names:
+            seconds, received[name] = workers[name].finish()
             times[name].append(seconds)
-    runs = WORKLOADS[workload].runs
+    runs = SLICES * WORKLOADS[workload].runs
     for name in names:
         # The first round warms up, and puts the earlier history into the store.
         ratios = [own / bare for own, bare in zip(times[name], times["bare"], strict=True)][1:]
@@ -96,7 +101,7 @@ def measure(workload, workers, sink, rounds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--only", default="", help="a regular expression for contestants' names")
     parser.add_argument("--json", type=Path, help="write the results here too")
@@ -104,11 +109,10 @@ def main():
     names = [name for name in CONTESTANTS if name == "bare" or re.search(options.only, name)]
     rows = []
     with ExitStack() as stack:
-        sink = stack.enter_context(Sink())
-        workers = {name: start(name, sink, stack) for name in names}
+        workers = {name: Worker(name, stack) for name in names}
         for workload in options.workloads:
             print(f"\n{workload}: {WORKLOADS[workload].description}")
-            for row in measure(workload, workers, sink, options.rounds):
+            for row in measure(workload, workers, options.rounds):
                 rows.append(row)
                 print(
                     "  {contestant:<30}{ms:>9.2f} ms  x{ratio:<6.2f}({quartiles[0]:.2f} to "

@@ -1,4 +1,4 @@
-"""One contestant's process: it reads a workload's name, runs a batch, and prints the CPU time."""
+"""One contestant's process: given a workload's name, it runs a round, a slice for each line read."""
 
 import gc
 import logging
@@ -6,7 +6,7 @@ import sys
 import time
 
 from benchmarks.overhead.contestants import CONTESTANTS
-from benchmarks.overhead.workloads import WORKLOADS
+from benchmarks.overhead.workloads import SLICES, WORKLOADS
 
 
 class _Fail(logging.Handler):
@@ -22,14 +22,18 @@ def main(name, sink):
         workload = WORKLOADS[line.strip()]
         run = workload.prepare(setup.middleware, setup.config)
         gc.collect()
+        gc.freeze()  # Or every collection would charge a contestant for what it imports.
+        print("ready", flush=True)
         started = time.process_time()  # Of all threads, so background work counts.
-        run(workload.runs)
+        for _ in range(SLICES):
+            input()
+            run(workload.runs)
+            print("done", flush=True)
+        input()
         for flush in setup.flushes:
             flush()
-        print((time.process_time() - started) / workload.runs, flush=True)
+        print((time.process_time() - started) / (SLICES * workload.runs), flush=True)
         del run
-        gc.collect()
-        gc.freeze()  # Or every collection would charge a contestant for what it imports.
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from functools import cache
+from itertools import count, islice
 from typing import NamedTuple
 
 from langchain import agents
@@ -17,6 +18,8 @@ MARK = "zebra-crossing"
 """In every message, to show whether content was exported."""
 
 CHUNKS = 1000
+SLICES = 10
+"""In one round, which ends with a flush."""
 
 
 class InstantModel(BaseChatModel):
@@ -76,8 +79,8 @@ def search(query: str) -> str:
 
 
 @cache
-def tools(count):
-    return [StructuredTool.from_function(search, name=f"search_{n}") for n in range(count)]
+def tools(how_many):
+    return [StructuredTool.from_function(search, name=f"search_{n}") for n in range(how_many)]
 
 
 def prose(number):
@@ -120,13 +123,13 @@ def streamed(*, is_async):
         agent = agents.create_agent(InstantModel(), tools(1), middleware=middleware)
         arguments = ({"messages": [MARK]}, config)
 
-        async def count():
+        async def parts():
             return len([part async for part in agent.astream(*arguments, stream_mode="messages")])
 
         def run(runs):
             for _ in range(runs):
                 if is_async:
-                    assert asyncio.run(count()) >= CHUNKS
+                    assert asyncio.run(parts()) >= CHUNKS
                 else:
                     assert len(list(agent.stream(*arguments, stream_mode="messages"))) >= CHUNKS
 
@@ -142,11 +145,13 @@ def growing_thread(middleware, config):
         model, tools(1), middleware=middleware, checkpointer=InMemorySaver()
     )
 
+    turns = count(1)
+
     def run(runs):
-        for turn in range(runs):
+        for turn in islice(turns, runs):
             on_thread = {**config, "configurable": {"thread_id": "growing"}}
             state = agent.invoke({"messages": [prose(turn)]}, on_thread)
-        assert len(state["messages"]) == 2 * runs
+            assert len(state["messages"]) == 2 * turn
 
     return run
 
@@ -166,18 +171,20 @@ class Workload(NamedTuple):
     prepare: Callable
     """From middleware and a config to a function that does a number of runs."""
     runs: int
-    """In one timed batch."""
+    """In one slice."""
     rounds_divisor: int = 1
 
 
 WORKLOADS = {
-    "small": Workload("2 model calls, 1 tool", invoked(2), 40),
-    "long": Workload("11 model calls, 20 tools", invoked(11, 20), 6),
-    "history": Workload("4 model calls after 200 messages", invoked(4, earlier=200), 12),
-    "huge": Workload("4 model calls after 2,000 messages", invoked(4, earlier=2000), 4),
-    "async": Workload("small, under ainvoke", invoked(2, is_async=True), 30),
-    "stream": Workload("1,000 chunks a reply", streamed(is_async=False), 2),
-    "astream": Workload("the same, under astream", streamed(is_async=True), 2),
-    "thread": Workload("200 turns through a checkpointer", growing_thread, 200, rounds_divisor=5),
-    "model": Workload("a model's astream, with no agent", model_stream, 3),
+    "small": Workload("2 model calls, 1 tool", invoked(2), 8),
+    "long": Workload("11 model calls, 20 tools", invoked(11, 20), 1),
+    "history": Workload("4 model calls after 200 messages", invoked(4, earlier=200), 3),
+    "huge": Workload("4 model calls after 2,000 messages", invoked(4, earlier=2000), 1),
+    "async": Workload("small, under ainvoke", invoked(2, is_async=True), 6),
+    "stream": Workload("1,000 chunks a reply", streamed(is_async=False), 1),
+    "astream": Workload("the same, under astream", streamed(is_async=True), 1),
+    "thread": Workload(
+        "200 turns through a checkpointer", growing_thread, 200 // SLICES, rounds_divisor=3
+    ),
+    "model": Workload("a model's astream, with no agent", model_stream, 1),
 }

@@ -1,9 +1,13 @@
 """Count how far each tool got."""
 
+from itertools import groupby
+from operator import attrgetter
+
 from loopsight.records import Gate, Run, Status
 
 _REGISTERED, _OFFERED, _REQUESTED, _EXECUTED, _DELIVERED = Gate
 _NONE = dict.fromkeys(Gate, 0)
+_tools_of = attrgetter("tools_registered", "tools_offered")
 
 
 def gates_reached(run: Run) -> dict[str, dict[Gate, int]]:
@@ -13,14 +17,15 @@ def gates_reached(run: Run) -> dict[str, dict[Gate, int]]:
     out, so the keys are safe as metric labels.
     """
     counts = {tool.name: _NONE.copy() for tool in run.tools}
-    for turn in run.model_calls:
+    for (registered, offered), alike in groupby(run.model_calls, _tools_of):
+        turns = len(list(alike))
         # What was offered was registered, even where a middleware added it out of sight.
-        for name in {*(turn.tools_registered or ()), *turn.tools_offered}:
+        for name in {*(registered or ()), *offered}:
             if name not in counts:
                 counts[name] = _NONE.copy()
-            counts[name][_REGISTERED] += 1
-        for name in set(turn.tools_offered):
-            counts[name][_OFFERED] += 1
+            counts[name][_REGISTERED] += turns
+        for name in set(offered):
+            counts[name][_OFFERED] += turns
     for call in run.tool_calls:
         if gates := counts.get(call.name):
             gates[_REQUESTED] += call.turn is not None

@@ -57,7 +57,7 @@ def to_choice(choice: object) -> str | None:
     for key in ("function", "tool", "function_calling_config", "allowed_tools"):
         if key in choice:
             return to_choice(choice[key])
-    allowed = choice.get("allowed_function_names") or ()
+    allowed = choice.get("allowed_function_names") or []
     if len(allowed) == 1:
         return str(allowed[0])
     if choice.get("name"):

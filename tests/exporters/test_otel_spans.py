@@ -86,7 +86,7 @@ def test_describes_a_run(otel, memory):
         "loopsight.run.outcome": "completed",
         "loopsight.run.model_calls": 2,
         "loopsight.run.tool_calls": 1,
-        "loopsight.tools.registered": ("get_weather",),
+        "loopsight.tools.registered": "get_weather",
     }
     assert dict(chat.attributes) == {
         "tenant": "acme",
@@ -104,8 +104,8 @@ def test_describes_a_run(otel, memory):
         "loopsight.turn": 1,
         "loopsight.messages.count": 1,
         "loopsight.messages.roles": "user=1",
-        "loopsight.tools.offered": ("get_weather",),
-        "loopsight.tools.requested": ("get_weather",),
+        "loopsight.tools.offered": "get_weather",
+        "loopsight.tools.requested": "get_weather",
         "loopsight.decision": "tool_calls",
     }
     assert dict(tool_span.attributes) == {

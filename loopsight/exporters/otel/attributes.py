@@ -69,7 +69,7 @@ def run_end(run: Run) -> Attributes:
         found[names.INSIDE_TOOL] = run.parent_tool_call
     return found | told(
         {
-            names.TOOLS_REGISTERED: [tool.name for tool in run.tools],
+            names.TOOLS_REGISTERED: names.join([tool.name for tool in run.tools]),
             names.TOOLS_COMPLETE: run.tools_complete,
             names.LIMIT: run.limit,
             names.ENDED_BY: run.ended_by,
@@ -108,11 +108,9 @@ def model_end(run: Run, call: ModelCall) -> Attributes:
             names.MESSAGES_DROPPED: call.messages_dropped,
             names.UNANSWERED_CALLS: call.unanswered_calls,
             names.ORPHAN_RESULTS: call.orphan_results,
-            names.TOOLS_OFFERED: call.tools_offered,
+            names.TOOLS_OFFERED: names.join(call.tools_offered),
             names.TOOL_CHOICE: call.tool_choice,
             names.DECISION: call.decision and call.decision.value,
-            names.TOOLS_REQUESTED: call.reply and [request.name for request in call.reply.calls],
-            names.TOOLS_INVALID: [request.name for request in call.invalid_calls],
             names.FINISH_REASONS: call.finish_reason and (call.finish_reason,),
             names.RESPONSE_ID: call.response_id,
             names.RESPONSE_MODEL: call.response_model,
@@ -120,8 +118,13 @@ def model_end(run: Run, call: ModelCall) -> Attributes:
             names.CACHED: call.cached,
         }
     )
+    if reply := call.reply:
+        if reply.calls:
+            found[names.TOOLS_REQUESTED] = names.join([each.name for each in reply.calls])
+        if reply.invalid_calls:
+            found[names.TOOLS_INVALID] = names.join([each.name for each in reply.invalid_calls])
     if call.tools_registered not in (None, call.tools_offered):
-        found[names.TOOLS_REGISTERED] = call.tools_registered
+        found[names.TOOLS_REGISTERED] = names.join(call.tools_registered or [])
     if call.inside_tool is not None:  # Its parent is not the run's span.
         found[names.INSIDE_TOOL], found[names.RUN_ID] = call.inside_tool, run.id
     for key, value in call.settings.items():

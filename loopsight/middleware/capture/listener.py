@@ -54,9 +54,11 @@ class Listener(BaseCallbackHandler):
         if parent and parent.start and tags and f"graph:step:{number}" in tags:
             step = Step(metadata["langgraph_node"], metadata["langgraph_step"], time())
             visit = Visit(step, metadata.get("langgraph_checkpoint_ns", ""), inputs)
-            graph = parent.as_graph(visit)
+            graph = parent.own_graph or parent.as_graph(visit)
+            if not graph.matters and step.node != "model":
+                return  # Somebody else's graph, where no middleware of ours can speak up.
             FRAMES.add(run_id, Frame(graph, visit, is_node=True))
-            if step.node != START:
+            if graph.matters and step.node != START:
                 graph.hear(RunCapture.node_started, visit)
         else:
             frame = parent.child() if parent else Frame()

@@ -137,14 +137,17 @@ class ModelCalls:
                 call.time_to_first_chunk = flight.first_chunk_at - flight.at
         return call
 
-    def node_ended(self, visit: Visit, update: Update | None) -> None:
-        """Settle which reply was the turn's. `update` is `None` if the node raised."""
+    def node_ended(self, visit: Visit, update: Update | None) -> bool:
+        """Settle which reply was the turn's. `update` is `None` if the node raised.
+
+        Returns whether the node wrote just that reply, with its calls as the model made them.
+        """
         if update is not None and self._turns:
             turn = self._turns.pop(visit.task, None)
         else:
             turn = self._turns.get(visit.task)  # LangGraph may retry the node.
         if not self._answered or visit.step.node != MODEL_NODE:
-            return
+            return False
         answered, self._answered = self._answered, []
         if update is not None and (len(answered) > 1 or turn is None):
             turn = self._correct(answered, turn, update)
@@ -153,6 +156,14 @@ class ModelCalls:
                 self.tools.requested(each.call, each.message, visit)
                 if each.call is not turn:
                     self.tools.discard(each.message, visit)
+        last = answered[-1]
+        return (
+            update is not None
+            and len(update.messages) == 1
+            and update.messages[0] is last.message
+            and last.call.reply is not None
+            and len(last.message.tool_calls) == len(last.call.reply.calls)
+        )
 
     def _correct(
         self, answered: list[_Answered], turn: ModelCall | None, update: Update

@@ -118,8 +118,8 @@ class RunCapture:
     def node_ended(self, visit: Visit, output: object, now: float) -> None:
         visit.step.ended_at = now
         update = Update(output)
-        self.models.node_ended(visit, update)
-        self.tools.node_ended(visit, update)
+        if not self.models.node_ended(visit, update):
+            self.tools.node_ended(visit, update)
         if update.jump_to and self.run.kind is RunKind.AGENT and update.jump_to != "tools":
             self.tools.jumped(visit)
             if update.jump_to == "end":

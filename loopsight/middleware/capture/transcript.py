@@ -1,9 +1,8 @@
 """Follow the messages sent to the model, doing Python-level work only for the new ones."""
 
-from collections import Counter
 from collections.abc import Sequence
-from itertools import compress
-from operator import attrgetter
+from itertools import compress, repeat
+from operator import attrgetter, eq, is_
 from typing import Any, overload
 
 from langchain_core.messages import BaseMessage
@@ -16,7 +15,6 @@ from loopsight.records.history import History, Pairing
 
 _content, _type, _tool_calls = attrgetter("content"), attrgetter("type"), attrgetter("tool_calls")
 _FEW = 16
-_PLAIN = {"human", "ai", "system"}
 
 
 class Transcript(Sequence[Message]):
@@ -62,10 +60,9 @@ class Transcript(Sequence[Message]):
             parts = [flatten(message.content, self.masker).text for message in sent[:lead]]
             call.system_prompt = "\n\n".join(parts)
             sent = sent[lead:]
-        contents = list(map(_content, sent))
-        holder = self if self._leads(sent, contents) else Transcript(self.masker)
-        known = len(holder)
-        holder._extend(sent[known:], contents[known:])
+        holder = self if self._leads(sent) else Transcript(self.masker)
+        known = len(holder.originals)
+        holder._extend(sent[known:] if known else sent)
         if holder is not self:
             holder._borrow(self)
         call.messages = History(holder, len(sent))
@@ -76,10 +73,16 @@ class Transcript(Sequence[Message]):
         call.orphan_results = holder._pairing.orphans
         return holder, known
 
-    def _leads(self, sent: list[BaseMessage], contents: list[Any]) -> bool:
-        known = len(self.originals)
-        try:  # Lists compare by identity first, so this is a pointer scan in the usual case.
-            return contents[:known] == self.contents and sent[:known] == self.originals
+    def _leads(self, sent: list[BaseMessage]) -> bool:
+        """Whether `sent` begins with our messages. Both scans run in C, and mostly on identity."""
+        if not self.originals:
+            return True
+        if len(sent) < len(self.originals):
+            return False
+        try:
+            return all(map(eq, map(_content, sent), self.contents)) and (
+                all(map(is_, sent, self.originals)) or sent[: len(self)] == self.originals
+            )
         except Exception:  # An artifact such as an array may refuse to be compared.
             return False
 
@@ -90,7 +93,8 @@ class Transcript(Sequence[Message]):
             if place is not None and earlier.contents[place] is self.contents[index]:
                 self._records[index] = earlier._records[place]
 
-    def _extend(self, messages: list[Any], contents: list[Any]) -> None:
+    def _extend(self, messages: list[Any]) -> None:
+        contents = list(map(_content, messages))
         self.originals += messages
         self.contents += contents
         self._records += [None] * len(messages)
@@ -112,15 +116,18 @@ class Transcript(Sequence[Message]):
     def _take_plain(self, messages: list[Any], contents: list[Any]) -> bool:
         """Count a long stretch of text without tool traffic, with no Python-level loop."""
         types = list(map(_type, messages))
-        counts = Counter(types)
-        if not counts.keys() <= _PLAIN or set(map(type, contents)) != {str}:
+        replies = list(compress(messages, map(eq, types, repeat("ai"))))
+        questions = types.count("human")
+        if questions + len(replies) < len(messages) or any(map(_tool_calls, replies)):
             return False
-        if any(map(_tool_calls, compress(messages, map("ai".__eq__, types)))):
+        try:
+            self._chars += sum(map(str.__len__, contents))
+        except TypeError:  # Some content is a list of blocks.
             return False
-        for kind, count in counts.items():
-            self._roles[ROLES[kind]] = self._roles.get(ROLES[kind], 0) + count
-        self._chars += sum(map(len, contents))
-        if "ai" in counts:
+        for role, count in ("user", questions), ("assistant", len(replies)):
+            if count:
+                self._roles[role] = self._roles.get(role, 0) + count
+        if replies:
             self._pairing.said()
         return True
 

@@ -63,7 +63,7 @@ def model_call(span: Span) -> ModelCall:
         messages_dropped=found.take(names.MESSAGES_DROPPED, int) or 0,
         unanswered_calls=tuple(found.each(names.UNANSWERED_CALLS, str)),
         orphan_results=tuple(found.each(names.ORPHAN_RESULTS, str)),
-        tools_offered=found.each(names.TOOLS_OFFERED, str),
+        tools_offered=names.split(found.take(names.TOOLS_OFFERED, str)),
         tool_choice=found.take(names.TOOL_CHOICE, str),
         decision=_one_of(Decision, found, names.DECISION),
         finish_reason=next(iter(found.each(names.FINISH_REASONS, str)), None),
@@ -75,7 +75,7 @@ def model_call(span: Span) -> ModelCall:
         response_model=found.take(names.RESPONSE_MODEL, str),
     )
     if names.TOOLS_REGISTERED in found:
-        call.tools_registered = found.each(names.TOOLS_REGISTERED, str)
+        call.tools_registered = names.split(found.take(names.TOOLS_REGISTERED, str))
     if stop := found.each(names.STOP_SEQUENCES, str):
         call.settings["stop"] = stop
     if any(usage := Usage(*(found.take(name, int) or 0 for name in names.USAGE))):

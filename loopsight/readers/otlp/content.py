@@ -34,7 +34,7 @@ def fill_request(call: ModelCall, attributes: Attributes) -> None:
 
 def reply(attributes: Attributes) -> Message:
     """The reply; without content, only the names of its calls."""
-    invalid = attributes.each(names.TOOLS_INVALID, str)
+    invalid = names.split(attributes.take(names.TOOLS_INVALID, str))
     if said := structure(attributes, names.OUTPUT_MESSAGES, list):
         message = _message(said[0])
         valid = len(message.calls) - len(invalid)  # The invalid calls come last.
@@ -42,7 +42,8 @@ def reply(attributes: Attributes) -> Message:
     return Message(
         "assistant",
         calls=tuple(
-            Request(name, None, {}) for name in attributes.each(names.TOOLS_REQUESTED, str)
+            Request(name, None, {})
+            for name in names.split(attributes.take(names.TOOLS_REQUESTED, str))
         ),
         invalid_calls=tuple(Request(name, None, {}) for name in invalid),
     )

@@ -156,7 +156,7 @@ def _is_attempt(call: ModelCall, final: ModelCall) -> bool:
 
 def _add_tools(run: Run, own: Span | None) -> None:
     turns = [call for call in run.requests if call.turn]
-    registered = own.attributes.each(names.TOOLS_REGISTERED, str) if own else []
+    registered = names.split(own.attributes.take(names.TOOLS_REGISTERED, str)) if own else []
     for call in turns:
         # A span names the registered tools only where they are not the offered ones.
         if call.tools_registered is None and (registered or own is None):
