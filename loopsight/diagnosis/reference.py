@@ -20,8 +20,8 @@ each cause and tool.
 | Severity | Meaning |
 |---|---|
 | error | Something broke, and the run did not recover. `loopsight check` exits with 1. |
-| warning | Something went wrong, or the evidence suggests so. |
-| info | It was deliberate, or the agent recovered. A healthy run has nothing above this. |
+| warning | Something went wrong and the run went on, or the evidence suggests a fault. |
+| info | It was meant, or another finding is its root. A healthy run has nothing above this. |
 
 A finding whose `proven` is false is an inference, or the record cannot tell its cause from
 another. Only `evidence` quotes the conversation. `python -m demo_agents.gallery` runs a broken

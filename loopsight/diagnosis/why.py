@@ -75,7 +75,7 @@ class _Inquiry:
         verdicts = [self._follow(call) for call in reversed(self.calls)]
         finding, stop = max(verdicts, key=lambda verdict: _ORDER[verdict[1]])
         if stop is None:
-            own = [f for f in self.faults if f.tool == self.name]
+            own = [f for f in self.faults if f.tool == self.name or f.gate is None]
             return _pointing_at(own, finding), None
         return finding, stop
 
@@ -211,5 +211,5 @@ def _pointing_at(faults: list[Finding], finding: Finding) -> Finding:
     others = [fault.cause for fault in faults if fault.cause != finding.cause]
     if not others:
         return finding
-    hint = f"The run also has {listed(others)}; see `loopsight check`."
-    return replace(finding, hints=(hint, *finding.hints))
+    also = f"The run also has {listed(others)}; see `loopsight check`."
+    return replace(finding, summary=f"{finding.summary} {also}")

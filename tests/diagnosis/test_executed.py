@@ -6,6 +6,7 @@ from langchain.agents.middleware import (
     ToolRetryMiddleware,
     wrap_tool_call,
 )
+from langchain.agents.structured_output import ToolStrategy
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
@@ -112,8 +113,24 @@ def test_invalid_arguments_name_the_field_and_the_type():
 
 def test_arguments_that_are_corrected_or_coerced():
     corrected = agent_run([call("add", a="three", b=4), call("add", a=3, b=4), "7"])
-    assert (causes(corrected), gates(corrected, "add")[0]) == (["info invalid-arguments"], "called")
+    assert (causes(corrected), gates(corrected, "add")[0]) == (
+        ["warning invalid-arguments"],
+        "called",
+    )
     assert causes(agent_run([call("add", a="3", b=4), "7"])) == []
+
+
+def test_a_structured_answer_that_is_retried_is_no_alarm():
+    replies = [call("Report"), call("Report", sky="blue")]
+    run = agent_run(replies, response_format=ToolStrategy(Report))
+    assert causes(run) == ["info invalid-arguments"]
+
+
+def test_a_failure_that_the_model_had_to_retry_is_a_warning():
+    results = iter(["Error: busy", "Booked"])
+    book = tool("book", description="Book a seat.")(lambda: next(results))
+    run = agent_run([call("book"), call("book"), "Done."], tools=[book])
+    assert (causes(run), gates(run, "book")[0]) == (["warning tool-failed"], "called")
 
 
 def test_a_tool_that_raises():
@@ -126,6 +143,11 @@ def test_a_tool_that_raises():
     ("name", "result", "expected"),
     [
         ("book", "Error: no seats", ["warning tool-failed"]),
+        ("book", {"error": "invalid key"}, ["warning tool-failed"]),
+        ("book", "TimeoutError: no answer", ["warning tool-failed"]),
+        ("book", "An error occurred while booking", ["warning tool-failed"]),
+        ("book", {"error": None, "seat": 4}, []),
+        ("job", {"id": 7, "error": "disk full"}, []),
         ("book", "Error rate is 2%", []),
         ("book", "Error: none", []),
         ("read_log", "ERROR: disk full", []),

@@ -21,6 +21,12 @@ def test_a_repeat_is_reported_once_while_the_run_goes_on():
     assert heard == [("repeated-call", 3, "unfinished")]
 
 
+def test_why_states_the_loop_as_a_fact_though_the_tool_was_called():
+    why = agent_run([WEATHER] * 3 + ["Sunny."]).why("get_weather")
+    assert (why.cause, why.hints) == ("called", ())
+    assert why.summary.endswith(" The run also has repeated-call; see `loopsight check`.")
+
+
 def test_a_round_of_two_calls_is_one_loop_and_the_root_of_the_limit():
     run = agent_run([WEATHER, call("add", a=1, b=1)] * 9, config={"recursion_limit": 16})
     assert causes(run) == ["error repeated-call", "info step-limit"]
@@ -77,6 +83,7 @@ def test_a_forced_choice_is_the_root_of_the_loop(choice, cities):
     replies = [call("get_weather", city=city) for city in cities]
     run = agent_run(replies, middleware=[overriding(tool_choice=choice)], config=SHORT)
     assert causes(run) == ["error forced-every-turn", "info step-limit"]
+    assert "The run also has forced-every-turn;" in run.why("get_weather").summary
 
 
 def test_tool_strategy_forces_a_call_but_leaves_a_way_out():
@@ -129,6 +136,7 @@ def test_a_middleware_that_raises():
         "<function_results>rain",
         "<｜tool▁outputs▁begin｜><｜tool▁output▁begin｜>rain<｜tool▁output▁end｜>",
         "Checking.\nTool result: rain",
+        "Observation: rain\nFinal Answer: Wet",
     ],
 )
 def test_a_result_that_the_model_wrote(text):

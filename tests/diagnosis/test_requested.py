@@ -104,6 +104,7 @@ def test_an_ordinary_answer(text):
         "get_weatheradd",
         "get_weatherget_weather",
         "get_weather<|channel|>commentary",
+        "weather_get",
     ],
 )
 def test_an_unknown_name_is_traced_to_the_tool_that_was_meant(name):
@@ -119,9 +120,9 @@ def test_an_invented_name_is_nobodys_label():
     assert list(gates_reached(run)) == ["get_weather", "add"]
 
 
-def test_a_name_that_the_model_corrects_is_only_a_note():
+def test_a_name_that_the_model_corrects_is_a_warning():
     run = agent_run([call("get_wether", city="Oslo"), WEATHER, "Sunny."])
-    assert (causes(run), gates(run)[0]) == (["info unknown-tool"], "called")
+    assert (causes(run), gates(run)[0]) == (["warning unknown-tool"], "called")
 
 
 def test_a_tool_that_is_bound_but_missing_from_the_tool_node():

@@ -7,10 +7,11 @@ from hypothesis import strategies as st
 from loopsight import diagnose
 from loopsight.diagnosis.text.context import find_call
 from loopsight.diagnosis.text.results import find_result
-from tests.diagnosis import last_replies, later_replies, replies
-from tests.support.agents import add, get_weather
+from tests.diagnosis.leaks import ASK, CALL, LEAKS, LEAKS_OF_KNOWN_TOOLS
+from tests.diagnosis.look_alikes import LOOK_ALIKES
+from tests.diagnosis.running import agent_run, causes
+from tests.support.agents import WEATHER, add, get_weather
 
-BATCHES = (replies, later_replies, last_replies)
 TOOLS = {"get_weather": ["city"], "add": ["a", "b"]}
 
 
@@ -20,18 +21,16 @@ def faults(question, reply, tools):
 
 
 @pytest.mark.parametrize("tools", [[get_weather, add], None], ids=["known", "unknown"])
-@pytest.mark.parametrize("batch", BATCHES)
-def test_calls_in_any_syntax_are_found(batch, tools):
-    leaks = batch.LEAKS | (batch.LEAKS_OF_KNOWN_TOOLS if tools else {})
-    found = {name: faults(batch.ASK, reply, tools) for name, reply in leaks.items()}
+def test_calls_in_any_syntax_are_found(tools):
+    leaks = LEAKS | (LEAKS_OF_KNOWN_TOOLS if tools else {})
+    found = {name: faults(ASK, reply, tools) for name, reply in leaks.items()}
     assert found == {name: [("call-in-text", "get_weather")] for name in leaks}
 
 
 @pytest.mark.parametrize("tools", [[get_weather, add], None], ids=["known", "unknown"])
-@pytest.mark.parametrize("batch", BATCHES)
-def test_talk_about_calls_is_quiet(batch, tools):
-    found = {name: faults(*exchange, tools) for name, exchange in batch.QUIET.items()}
-    assert found == {name: [] for name in batch.QUIET}
+def test_talk_about_calls_is_quiet(tools):
+    found = {name: faults(*exchange, tools) for name, exchange in LOOK_ALIKES.items()}
+    assert found == {name: [] for name in LOOK_ALIKES}
 
 
 @pytest.mark.parametrize(
@@ -41,11 +40,21 @@ def test_talk_about_calls_is_quiet(batch, tools):
         "What is the weather in Oslo? Make a tool call.",
         "Show me Oslo's weather using the weather API",
         "How do I dress for Oslo today?",
+        "Wie ist das Wetter in Oslo? Nutze die Funktion get_weather.",
+        "Zeig mir mit der Funktion get_weather das Wetter in Oslo",
+        "¿Cómo está el tiempo en Oslo?",
+        "用 get_weather 函数查一下奥斯陆天气怎么样",
     ],
 )
-@pytest.mark.parametrize("reply", [replies.CALL, 'get_weather(city="Oslo")'])
+@pytest.mark.parametrize("reply", [CALL, 'get_weather(city="Oslo")'])
 def test_an_order_to_use_a_tool_is_no_request_for_code(question, reply):
     assert faults(question, reply, [get_weather]) == [("call-in-text", "get_weather")]
+
+
+def test_a_json_answer_may_list_its_calls_but_a_bare_repeat_is_a_leak():
+    answer = f'{{"answer": "sunny", "tools_used": [{CALL}]}}'
+    assert causes(agent_run([WEATHER, answer])) == []
+    assert causes(agent_run([WEATHER, CALL])) == ["error call-in-text"]
 
 
 names = st.text("abcxyz", min_size=1, max_size=12).map("get_{}".format)
@@ -74,9 +83,9 @@ def test_a_json_call_is_found_whatever_its_keys_order_and_wrapping(
     assert leak and (leak.name, leak.is_closed) == (name, True)
 
 
-@given(st.integers(len('<tool_call>{"name": "get_weather"'), len(f"<tool_call>{replies.CALL}") - 1))
+@given(st.integers(len('<tool_call>{"name": "get_weather"'), len(f"<tool_call>{CALL}") - 1))
 def test_a_call_cut_anywhere_after_its_name_is_found_and_open(length):
-    leak = find_call(f"<tool_call>{replies.CALL}"[:length], TOOLS)
+    leak = find_call(f"<tool_call>{CALL}"[:length], TOOLS)
     assert leak and (leak.name, leak.is_closed) == ("get_weather", False)
 
 

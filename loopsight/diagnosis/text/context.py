@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from loopsight.diagnosis.definitions import words
 from loopsight.diagnosis.text.questions import asks_about_calls, asks_for_code
 from loopsight.diagnosis.text.shapes import MARKER, Shape, Tools, shapes
 from loopsight.diagnosis.wording import pattern
@@ -34,7 +35,8 @@ _FOR_YOU = (
     r"|snippet|script|in (?:python|your code)|available|following tools|access to|i can\b"
     r"|typically|usually|if you|when you|takes)"
 )
-_ASKS_TO_WAIT = r"(?i)\b(?:wait|moment|hold on|once (?:i|we)|get back|let me(?! know))\b"
+_ASKS_TO_WAIT = r"(?i)\b(?:wait|momento?|hold on|once (?:i|we)|get back|let me(?! know))\b"
+_REPORTS = r'(?i)"\w{0,20}(?:answer|summary|result|sources|_used|_made)"\s?:'
 _PLACEHOLDER = (
     r"""[:=(]\s?["']?(?:<[\w ]{1,30}>["',)}]|\.\.\.|…)"""
     r"|\w: ?(?:str|int|float|bool|string|number)\b|\) ?->"
@@ -108,9 +110,9 @@ def setting(text: str, start: int) -> Setting:
         edge = text.rfind("```", 0, start)
         fence = text[edge + 3 : start][-2000:]
     line = text[max(0, start - 300) : start].rpartition("\n")[2].rpartition("```")[2]
-    words = pattern(r"<[^<>]*>(?:\w+ ?(?=<|$))?|\[[A-Z_]+\]").sub
-    lead = words("", text[max(0, edge - 240) : edge]).strip(" \t\n`\"'[{(*")
-    inline = fence is None and bool(pattern(r"[^\W\d]").search(words("", line)))
+    untag = pattern(r"<[^<>]*>(?:\w+ ?(?=<|$))?|\[[A-Z_]+\]").sub
+    lead = untag("", text[max(0, edge - 240) : edge]).strip(" \t\n`\"'[{(*")
+    inline = fence is None and bool(pattern(r"[^\W\d]").search(untag("", line)))
     return Setting(lead, inline, line.count("`") % 2 == 1, fence)
 
 
@@ -185,11 +187,15 @@ def _is_meant(
     if shape.kind == "code" and not announces and _is_expression(text, shape, call):
         return False
     if not has_prose:
+        if not is_marked and pattern(_REPORTS).search(call) and _is_known(shape, call, recent):
+            return False  # An answer in JSON that lists the calls behind it.
         return is_marked or not pattern(_PLACEHOLDER).search(call)
 
     if pattern(_PLACEHOLDER).search(call) and not (is_marked and announces):
         return False
-    if around.quoted or (around.inline and is_light):
+    # Where the words of the lead say nothing, as in another language, the arguments may.
+    serves = is_light and not around.quoted and _serves(shape, call, question, tools)
+    if around.quoted or (around.inline and is_light and (announces or not serves)):
         return announces and ends_text
     if announces:
         return True
@@ -199,14 +205,24 @@ def _is_meant(
         # A model does not put its own control tokens on show in a code block, amid prose.
         is_shown = around.fence is not None and bool(around.lead) and not ends_text
         return not is_shown and (shape.name is not None or not around.inline)
-    if around.inline:
-        return ends_text
     if not is_light:
-        return True
+        return ends_text or not around.inline
     after = text[shape.start + len(call) :][:400]
-    if pattern(_FOR_YOU).search(around.lead) or pattern(r"[^\n]*[^\W\d]").match(after):
+    goes_on = not ends_text and pattern(r"[^\n]*[^\W\d]").match(after)
+    if goes_on or pattern(_FOR_YOU).search(around.lead):
         return False
+    if around.inline:
+        # One clause and a colon lead up to a call. After an answer, they cite a source.
+        return ends_text and bool(pattern(r"[^(\[\n.。]*[:：]").fullmatch(around.lead))
     return ends_text or not around.lead or bool(pattern(_ASKS_TO_WAIT).search(after))
+
+
+def _serves(shape: Shape, call: str, question: str, tools: Tools) -> bool:
+    """Whether its arguments come from a question that does not speak of the tool."""
+    name = shape.name or ""
+    syntax = words(" ".join([name, *(tools.get(name) or ())]))
+    asked = question.lower()
+    return name not in question and any(len(w) > 2 and w in asked for w in words(call) - syntax)
 
 
 def _is_expression(text: str, shape: Shape, call: str) -> bool:

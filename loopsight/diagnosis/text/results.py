@@ -17,6 +17,7 @@ _OPENING = (
     rf"|^[*\[]{{0,2}}(?P<label>observation|(?=tool|function response){_RESULT})\*{{0,2}}:"
     r"|(?P<tag><observation>)"
 )
+_REACT = r"(?i)action[ _]input|action\W{1,4}\w+[\[(]|\nfinal answer:"
 
 
 def find_result(text: str, history: Callable[[], Sequence[Message]] = tuple) -> str | None:
@@ -32,13 +33,13 @@ def find_result(text: str, history: Callable[[], Sequence[Message]] = tuple) -> 
         if around.quoted or around.fence is not None or around.illustrates:
             continue
         before = text[max(0, opening.start() - 1000) : opening.start()]
+        after = text[opening.end() : opening.end() + 600]
         label = (opening["label"] or opening["tag"] or "").lower()
         # Scientists and doctors make observations too.
-        if "observation" in label and not pattern(
-            r"(?i)action[ _]input|action\W{1,4}\w+[\[(]"
-        ).search(before):
+        if "observation" in label and not pattern(_REACT).search(
+            before if real else before + after
+        ):
             continue
-        after = text[opening.end() : opening.end() + 600]
         body = pattern(r"</|<\|[\w ]*end|\[/|```|\n\n|\n(?:Thought|Final)").split(after.lstrip())[0]
         is_closed = "</" in after or "<|" in after
         if not body.strip() or (around.inline and not is_closed and body[0] not in "{["):

@@ -121,7 +121,8 @@ def _keyed(text: str, tools: Tools) -> Iterator[Shape]:
         in_tag = line.rfind("<") > line.rfind(">")
         if not (in_braces or in_tag or pattern(r"[\s*#>\[\d.-]*").fullmatch(line)):
             continue
-        if in_tag and key == "name" and not pattern(_CALLING_TAG).search(line):
+        is_html = key == "name" or (key in ("action", "method") and line.endswith(" "))
+        if in_tag and is_html and not pattern(_CALLING_TAG).search(line):
             continue
         if name.isalpha() and not in_tag and pattern(r" +[A-Za-z]+(?![\w:=])").match(after):
             continue  # The first word of a sentence.
@@ -192,7 +193,7 @@ def _code(text: str, tools: Tools) -> Iterator[Shape]:
     for match in some(pattern(call).finditer(text)):
         name = _bare(match["name"], tools)
         before = text[max(0, match.start() - 40) : match.start()]
-        wrapper = pattern(r"(?:print\(|\[\s*|await )*$").search(before)
+        wrapper = pattern(r"(?:print\(|\[\s*|await )*\Z").search(before)
         start = match.start() - (len(wrapper[0]) if wrapper else 0)
         if match["name"].startswith("default_api."):
             yield Shape(name, start, "marked")
@@ -230,6 +231,6 @@ def _named(text: str, tools: Tools) -> Iterator[Shape]:
             given = re.match(_SYNTAX + key, after)
             if is_empty or (given and not pattern(_DESCRIBES).match(after, given.end())):
                 lead = pattern(
-                    r"(?:<[^<>\n]*>|functions\.|\w+://|[^\w\s.!?:`]|(?<=\{)\s+)*+$"
+                    r"(?:<[^<>\n]*>|functions\.|\w+://|[^\w\s.!?:`]|(?<=\{)\s+)*+\Z"
                 ).search(before)
                 yield Shape(name, match.start() - (len(lead[0]) if lead else 0), "loose")

@@ -3,7 +3,7 @@
 from loopsight.diagnosis.case import Case
 from loopsight.diagnosis.rule import Rule
 from loopsight.diagnosis.wording import pattern, signature
-from loopsight.records import Finding, Gate, Reason, Severity, ToolCall
+from loopsight.records import Finding, Gate, Reason, Severity, ToolCall, ToolKind
 
 RULE = Rule(
     id="invalid-arguments",
@@ -12,7 +12,8 @@ RULE = Rule(
     example='add(a="three", b=4) -> a: Input should be a valid integer',
     fix="Describe the field's type and format in the schema, with an example, or accept what "
     "the model sends and convert it.",
-    severity="An error; info if the model corrected itself.",
+    severity="An error; a warning if the model corrected itself; info if that was in a structured "
+    "answer, which `ToolStrategy` retries by design.",
 )
 
 
@@ -22,7 +23,8 @@ def check(case: Case, call: ToolCall) -> Finding | None:
         return None
     severity, summary = Severity.ERROR, f"The arguments for {call.name} failed its schema."
     if case.succeeds_after(call.name, call.turn):
-        severity, summary = Severity.INFO, f"{summary} The model corrected them."
+        severity = Severity.INFO if call.kind is ToolKind.STRUCTURED_OUTPUT else Severity.WARNING
+        summary += " The model corrected them."
     return RULE.found(severity, summary, at=call, evidence=f"{signature(call)} -> {_fields(call)}")
 
 

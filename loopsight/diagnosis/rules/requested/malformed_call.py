@@ -13,7 +13,7 @@ RULE = Rule(
     example="invalid_tool_calls: get_weather with {city: Oslo}",
     fix="Send the parse error back and ask again, from a wrap_model_call hook that checks "
     "invalid_tool_calls. A simpler schema, or strict mode, makes it rarer.",
-    severity="An error; info if the agent went on to make the call.",
+    severity="An error; a warning if a later turn made the call; info if a middleware repaired it.",
     explains=("empty-reply", "model-error", "call-in-text"),
 )
 
@@ -42,6 +42,8 @@ def check(case: Case, turn: ModelCall) -> Finding | None:
         return None
     repaired = turn.reply and len(case.calls_by_turn.get(turn.turn, ())) > len(turn.reply.calls)
     severity = Severity.ERROR
-    if (repaired and not case.is_saved) or case.succeeds_after(tool, turn.turn):
-        severity, summary = Severity.INFO, f"{summary} A later call went through."
+    if repaired and not case.is_saved:
+        severity, summary = Severity.INFO, f"{summary} The call was repaired."
+    elif case.succeeds_after(tool, turn.turn):
+        severity, summary = Severity.WARNING, f"{summary} A later call went through."
     return RULE.found(severity, summary, at=turn, tool=tool, evidence=evidence)

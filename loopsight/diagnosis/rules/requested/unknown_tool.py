@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from loopsight.diagnosis.case import Case
+from loopsight.diagnosis.definitions import words
 from loopsight.diagnosis.rule import Rule
 from loopsight.diagnosis.wording import clip, nearest, outcome, pattern
 from loopsight.records import Finding, Gate, Reason, Severity, Status, ToolCall, ToolKind
@@ -15,7 +16,7 @@ RULE = Rule(
     "that was meant, where that is clear.",
     example="get_weather<|channel|>commentary",
     fix="Use the tools' exact names in the prompt, and mention no tool that the agent lacks.",
-    severity="An error; info if the model corrected itself.",
+    severity="An error; a warning if the model corrected itself.",
     explains=("tool-failed", "not-routed"),
 )
 
@@ -35,7 +36,7 @@ def check(case: Case, call: ToolCall) -> Finding | None:
     summary = f"The model called {name!r}, which is no tool that it was offered.{how}"
     severity = Severity.ERROR
     if case.succeeds_after(meant, call.turn):
-        severity, summary = Severity.INFO, f"{summary} A later call went through."
+        severity, summary = Severity.WARNING, f"{summary} A later call went through."
     finding = RULE.found(severity, summary, at=call, evidence=outcome(call), fix=fix)
     return replace(finding, tool=meant)
 
@@ -76,6 +77,8 @@ def _meant(name: str, names: list[str]) -> tuple[str | None, str, str | None]:
         if rest.endswith((".", ":", "/", "__")) and name.endswith(known):
             return known, f" It is {known} with a prefix.", None
     near = nearest(name, names) or [
-        known for known in names if len(name) > 3 and (name in known or known in inside)
+        known
+        for known in names
+        if words(known) == words(name) or (len(name) > 3 and (name in known or known in inside))
     ]
     return (near[0], f" It probably meant {near[0]}.", None) if near else (None, "", None)
