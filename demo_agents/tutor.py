@@ -1,5 +1,7 @@
 """A tutor with one tool, under the three-hook logger: two model calls, on 1 and 3 messages."""
 
+import sys
+
 from langchain.agents import create_agent
 from langchain_core.tools import tool
 
@@ -24,6 +26,7 @@ def explain_concept(concept: str) -> str:
 
 
 def main() -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # Not every console can show Chinese.
     agent = create_agent(
         choose_model(__doc__, SCRIPT),
         [explain_concept],

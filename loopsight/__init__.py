@@ -10,10 +10,12 @@ if TYPE_CHECKING:
         ObservabilityMiddleware,
         RequestLoggerMiddleware,
         current_run_id,
+        flush,
         observe,
     )
-    from loopsight.offline import check_tools, diagnose, load
+    from loopsight.offline import check_tools, diagnose, load, load_all
     from loopsight.pricing import Price
+    from loopsight.readers import ReadError
     from loopsight.records import Finding, ModelCall, Run, ToolCall
     from loopsight.replays import replay
     from loopsight.views.diagrams import diagram
@@ -26,6 +28,7 @@ else:
             "ModelCall": "loopsight.records",
             "ObservabilityMiddleware": "loopsight.middleware",
             "Price": "loopsight.pricing",
+            "ReadError": "loopsight.readers",
             "RequestLoggerMiddleware": "loopsight.middleware",
             "Run": "loopsight.records",
             "ToolCall": "loopsight.records",
@@ -33,7 +36,9 @@ else:
             "current_run_id": "loopsight.middleware",
             "diagnose": "loopsight.offline",
             "diagram": "loopsight.views.diagrams",
+            "flush": "loopsight.middleware",
             "load": "loopsight.offline",
+            "load_all": "loopsight.offline",
             "observe": "loopsight.middleware",
             "replay": "loopsight.replays",
         },
@@ -46,6 +51,7 @@ __all__ = [
     "ModelCall",
     "ObservabilityMiddleware",
     "Price",
+    "ReadError",
     "RequestLoggerMiddleware",
     "Run",
     "ToolCall",
@@ -53,7 +59,9 @@ __all__ = [
     "current_run_id",
     "diagnose",
     "diagram",
+    "flush",
     "load",
+    "load_all",
     "observe",
     "replay",
 ]

@@ -8,7 +8,7 @@ from typing import Any
 from loopsight.diagnosis import check_definitions
 from loopsight.masking import Masker
 from loopsight.normalise.tools import to_definitions
-from loopsight.readers import ReadError, open_runs
+from loopsight.readers import ReadError, Reading, open_runs, read_file
 from loopsight.readers.live import read_live
 from loopsight.readers.sources import latest
 from loopsight.records import Finding, Run, RunKind, ToolDefinition
@@ -56,16 +56,28 @@ def load(
     Raises:
         ReadError: There is no such run, or the file cannot be read. It is a `ValueError`.
     """
-    reading = open_runs(source, thread=thread, store=store)
-    for warning in reading.warnings:
-        warnings.warn(warning, stacklevel=2)
-    runs = reading.runs
+    runs = _told(open_runs(source, thread=thread, store=store))
     if len(runs) > 1 and runs[0].kind is RunKind.CONVERSATION:  # These have no latest.
         raise ReadError(
             f"{source} holds {len(runs)} conversations. Choose one, as in '{source}#1', or get "
-            "them all from loopsight.readers.read_file."
+            "them all from loopsight.load_all."
         )
     return latest(runs)
+
+
+def load_all(path: str | os.PathLike[str]) -> list[Run]:
+    """Return every run or conversation in a file.
+
+    Raises:
+        ReadError: The file cannot be read. It is a `ValueError`.
+    """
+    return _told(read_file(path))
+
+
+def _told(reading: Reading) -> list[Run]:
+    for warning in reading.warnings:
+        warnings.warn(warning, stacklevel=3)
+    return reading.runs
 
 
 def _define(tools: Iterable[Any]) -> tuple[ToolDefinition, ...]:

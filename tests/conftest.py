@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, settings
 
 from loopsight import health
 from loopsight.exporters import MemoryExporter
+from loopsight.middleware.capture import fanout
 
 settings.register_profile(
     "seeded",
@@ -40,6 +41,7 @@ class _Warnings(logging.Handler):
 def no_hidden_faults(request):
     """Loopsight swallows its own faults, so fail on any unless the test asks for `faults`."""
     health.reset()
+    fanout._flushable.clear()
     heard = _Warnings()
     loggers = [logging.getLogger(name) for name in ("loopsight", "langchain_core.callbacks")]
     loggers[0].setLevel(logging.DEBUG)

@@ -1,9 +1,10 @@
 """Run every rule, and keep the roots."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
+from loopsight import health
 from loopsight.diagnosis.case import Case
 from loopsight.diagnosis.catalog import CAUSES
 from loopsight.diagnosis.rules.loop import run_stopped
@@ -21,17 +22,18 @@ def examine(run: Run) -> list[Finding]:
         return []  # It was examined with its content, and less evidence cannot do better.
     case = Case(run)
     found = []
-    for check_run in _RUN_CHECKS:
-        if finding := check_run(case):
-            found.append(finding)
-    for turn in run.model_calls:
-        for check_turn in _TURN_CHECKS:
-            if finding := check_turn(case, turn):
-                found.append(finding)
-    for call in run.tool_calls:
-        for check_call in CALL_CHECKS:
-            if finding := check_call(case, call):
-                found.append(finding)
+    checks: list[tuple[Sequence[Callable[..., Finding | None]], tuple[object, ...]]] = [
+        (_RUN_CHECKS, (case,)),
+        *[(_TURN_CHECKS, (case, turn)) for turn in run.model_calls],
+        *[(CALL_CHECKS, (case, call)) for call in run.tool_calls],
+    ]
+    for group, subject in checks:
+        for check in group:
+            try:
+                if finding := check(*subject):
+                    found.append(finding)
+            except Exception as error:  # One rule's fault must not hide the others' findings.
+                health.fault("Diagnosis", error)
     if run.outcome is Outcome.ERROR and not any(
         finding.severity is Severity.ERROR for finding in (*run.findings, *found)
     ):

@@ -39,11 +39,11 @@ class Exporter:
     def on_run_end(self, run: Run) -> None:
         """The run is whole."""
 
-    def flush(self, timeout: float) -> bool:
+    def flush(self, timeout: float = 10.0) -> bool:
         """Wait up to `timeout` seconds for queued work; return whether all of it is done."""
         return True
 
     @property
     def destination(self) -> Hashable:
-        """Where it writes. Of a run's exporters with equal destinations, one hears the run."""
+        """Where it writes. Of a run's exporters of one class and one destination, one hears it."""
         return id(self)

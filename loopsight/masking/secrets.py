@@ -11,7 +11,7 @@ MASK = "[masked]"
 
 _NAME = (
     r"(?:pass(?:word|wd|phrase|code)|pwd|secret|credentials?|authorization|cookie"
-    r"|(?:api|access|secret|private|account|signing|subscription|encryption)[ _-]?key"
+    r"|(?:api|access|secret|private|account|signing|subscription|encryption)[ _-]?key(?:_base)?"
     # A token that only marks a place in a listing is no secret, and explains a loop.
     r"|(?<!page)(?<!page_)(?<!next)(?<!next_)(?<!continuation_)token|密码|密钥)"
 )
@@ -71,8 +71,11 @@ _RULES = (
         _data_url,
     ),
     _Rule(
-        ("private key--",),
-        re.compile(r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY-----[^-]*+(?:-----END [A-Z ]{0,45}-----)?"),
+        ("private key",),
+        re.compile(
+            r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY(?: BLOCK)?-----(?:[^-]++|-(?!----))*+"
+            r"(?:-----END [A-Z ]{0,50}-----)?"
+        ),
     ),
     _Rule(
         tuple(prefix.lower() for prefix in _KEY_PREFIXES),
@@ -89,14 +92,14 @@ _RULES = (
         re.compile(r"\b(Bearer +)(?=[a-z]{0,30}(?-i:[^a-z\s.,]))[\w.~+/=-]{8,}+", re.I | re.ASCII),
         rf"\1{MASK}",
     ),
-    _Rule(("://",), re.compile(r"(://[^\s/:@]{0,200}:)[^\s/@]{1,200}@"), rf"\1{MASK}@"),
+    _Rule(("://",), re.compile(r"(://[^\s/:@]{0,200}:)[^\s/\"',]{1,200}@"), rf"\1{MASK}@"),
     _Rule(
         _NAME_HINTS,
         re.compile(
             rf"""(?P<lead>{_NAME}\\?["']?[ \t]{{0,8}}[:=：][ \t]{{0,8}})"""
             r"""(?:(?P<quote>\\?["'])(?:(?!(?P=quote))(?:\\.|[^\n])){3,2000}"""
             r"""|(?!\[masked\]|[{\[=]|(?:null|none|true|false|str|string)\b)"""
-            r"""(?:(?:Basic|Bearer|Token)[ ])?[^\s"'&,;)}<]{3,}+)""",
+            r"""(?:(?:Basic|Bearer|Token)[ ])?(?:[^\s"'&,;)}<]|&(?!\w{1,40}=)){3,}+)""",
             re.IGNORECASE,
         ),
         _assignment,

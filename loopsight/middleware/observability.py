@@ -1,7 +1,10 @@
 """The middleware that records everything and changes nothing."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping
+from functools import cached_property
+from itertools import chain, count
 from typing import Any
+from weakref import WeakValueDictionary
 
 from langchain.agents import middleware
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
@@ -12,6 +15,8 @@ from loopsight.middleware.capture.claims import claim, listen
 from loopsight.middleware.capture.recorder import Recorder
 from loopsight.pricing import Price
 from loopsight.records.run import Attributes
+
+_named: "WeakValueDictionary[str, ObservabilityMiddleware]" = WeakValueDictionary()
 
 
 class ObservabilityMiddleware(AgentMiddleware[Any, Any]):
@@ -46,6 +51,15 @@ class ObservabilityMiddleware(AgentMiddleware[Any, Any]):
         self._recorder = Recorder(exporters, mask, prices, attributes)
         if self._recorder.fanout.exporters:
             listen()
+
+    @cached_property
+    def name(self) -> str:
+        """LangChain refuses two middleware of one name, so a second instance takes a number."""
+        name = type(self).__name__
+        if type(self) is not ObservabilityMiddleware:
+            return name  # A subclass may have nodes, whose names must last as checkpoints do.
+        names = chain([name], (f"{name}[{number}]" for number in count(2)))
+        return next(free for free in names if _named.setdefault(free, self) is self)
 
     def wrap_model_call(
         self,

@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import groupby
 
 from loopsight.diagnosis import examine
+from loopsight.normalise.wordings import limit_in
 from loopsight.readers.errors import Malformed
 from loopsight.readers.results import settle
 from loopsight.readers.said import Said
@@ -32,12 +33,7 @@ from loopsight.records.history import compare
 MOST_CALLS = 1000
 """In one reply."""
 
-# LangChain writes these in the model's place.
-_LIMITS = {
-    "model_calls": re.compile(r"Model call limits exceeded: "),
-    "tool_calls": re.compile(r"(Tool|'[^\n]{1,200}' tool) call limit reached: "),
-    "recursion": re.compile(r"Sorry, need more steps to process this request\.$"),
-}
+# LangChain writes this in the model's place.
 _MODEL_FAILED = re.compile(r"Model call failed after \d+ attempts? with (\w+): (.*)", re.DOTALL)
 
 
@@ -125,7 +121,7 @@ class Conversation:
             raise Malformed(f"a reply has more than the limit of {MOST_CALLS:,} tool calls.")
         self._open, run.limit = [], None
         if not (call or message.calls or said.finish_reason):
-            run.limit = next((k for k, words in _LIMITS.items() if words.match(message.text)), None)
+            run.limit = limit_in(message.text)
         if run.limit is None:
             self._take_reply(said, call or self.ask())
         self.transcript.add(message)

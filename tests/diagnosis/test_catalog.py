@@ -5,19 +5,19 @@ from click.testing import CliRunner
 
 from demo_agents.gallery import exhibits
 from demo_agents.gallery.__main__ import main
-from loopsight.diagnosis import CAUSES, explain_all, gates_reached
-from loopsight.diagnosis.reference import page
+from docs.generate_causes import page
+from loopsight.diagnosis import CAUSES, explain_all, findings, gates_reached
 from tests.diagnosis.running import (
     agent_run,
     causes,
     gates,
 )
-from tests.support.agents import WEATHER, call
+from tests.support.agents import WEATHER, call, record
 
 
 def test_the_reference_page_is_current():
     written = (Path(__file__).parents[2] / "docs" / "causes.md").read_text(encoding="utf-8")
-    assert written == page(), "Run: python -m loopsight.diagnosis.reference docs/causes.md"
+    assert written == page(), "Run: python -m docs.generate_causes docs/causes.md"
 
 
 def test_rules_explain_only_causes_that_exist_and_never_in_a_circle():
@@ -65,3 +65,15 @@ def test_the_gallery_command(arguments, code, shown):
     result = CliRunner().invoke(main, arguments)
     assert result.exit_code == code
     assert shown in result.output
+
+
+def test_one_rules_fault_does_not_hide_the_others_findings(monkeypatch, faults):
+    monkeypatch.setattr(findings, "_RUN_CHECKS", [lambda case: 1 / 0])
+    assert [finding.cause for finding in record([""]).findings] == ["empty-reply"]
+    assert ["Diagnosis raised ZeroDivisionError" in warning for warning in faults()] == [True]
+
+
+def test_a_call_written_into_a_tools_name_is_only_quoted_as_evidence():
+    [finding] = record([call("get_weather(city='Elm St')"), "Sorry."]).findings
+    assert "Elm St" in finding.evidence
+    assert "Elm St" not in f"{finding.tool}{finding.summary}{finding.fix}{finding.hints}"

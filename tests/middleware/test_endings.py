@@ -198,6 +198,24 @@ def test_another_agents_resume_on_the_same_thread_id_is_not_ours(build, run, mem
     assert endings(memory) == [("interrupted", None, ["pending"])]
 
 
+def test_another_agent_that_paused_first_is_not_recorded(build, run, memory):
+    model = ScriptedChatModel([{**WEATHER, "id": "theirs"}, "Sunny."])
+    other = create_agent(
+        model, [get_weather], checkpointer=InMemorySaver(), interrupt_before=["tools"]
+    )
+    ours = build([WEATHER, "Sunny."], interrupt_before=["tools"])
+    for agent, given in [(other, QUESTION), (ours, QUESTION), (other, None), (ours, None)]:
+        run(agent, given)
+    assert [each.resumes for each in memory.runs] == [None, memory.runs[0].id]
+
+
+def test_a_static_resume_that_never_reaches_the_model(build, run, memory):
+    agent = build([call("farewell")], interrupt_before=["tools"])
+    run(agent)
+    run(agent, None)
+    assert endings(memory) == [("interrupted", None, ["pending"]), ("completed", None, ["ok"])]
+
+
 async def test_cancellation_in_a_tool(build, memory):
     entered = asyncio.Event()
 

@@ -18,8 +18,14 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command
 
-from loopsight import ObservabilityMiddleware, RequestLoggerMiddleware, current_run_id, observe
-from loopsight.exporters import MemoryExporter
+from loopsight import (
+    ObservabilityMiddleware,
+    RequestLoggerMiddleware,
+    current_run_id,
+    flush,
+    observe,
+)
+from loopsight.exporters import ConsoleExporter, MemoryExporter
 from loopsight.middleware.capture.frames import FRAMES
 from loopsight.testing import ScriptedChatModel
 from tests.support.agents import QUESTION, WEATHER, agent_with, call, get_weather, hand_built
@@ -178,7 +184,7 @@ def test_the_process_is_listened_to_only_once_a_middleware_is_built():
         from langchain_core.callbacks import CallbackManager
         from langgraph.graph import START, StateGraph
         from loopsight import observe
-        from loopsight.exporters import MemoryExporter
+        from loopsight.exporters import ConsoleExporter, MemoryExporter
         from tests.support.agents import QUESTION, agent_with, hand_built
 
         memory = MemoryExporter()
@@ -194,3 +200,44 @@ def test_the_process_is_listened_to_only_once_a_middleware_is_built():
         [sys.executable, "-c", textwrap.dedent(script)], capture_output=True, text=True, check=True
     )
     assert (done.stdout, done.stderr) == ("0\n1 2\n", "")
+
+
+def test_two_instances_on_one_agent(memory):
+    other = MemoryExporter()
+    plain(ObservabilityMiddleware([memory]), ObservabilityMiddleware([other])).invoke(QUESTION)
+    assert len(memory.runs) == 1 and memory.runs == other.runs
+
+
+def test_an_inner_recorders_masks_cover_what_came_before_it(memory):
+    @before_agent
+    def screen(state, runtime):
+        ScriptedChatModel(["Oslo is fine."]).invoke(state["messages"])
+
+    inner = MemoryExporter()
+    observe(plain(ObservabilityMiddleware([inner], mask="Oslo"), screen), [memory]).invoke(QUESTION)
+    [screened] = inner.runs[0].side_calls
+    assert [screened.messages[0].text, screened.reply.text] == [
+        "What is the weather in [masked]?",
+        "[masked] is fine.",
+    ]
+
+
+def test_of_two_exporters_to_one_place_the_one_without_content_wins(capsys, faults):
+    inner = ObservabilityMiddleware([ConsoleExporter(capture_content=False)])
+    observe(plain(inner), [ConsoleExporter()]).invoke(QUESTION)
+    printed = capsys.readouterr().err
+    assert "get_weather" in printed and "Oslo" not in printed
+    assert ["capture_content" in warning for warning in faults()] == [True]
+
+
+def test_flush_reaches_the_exporters_of_a_graph_that_is_gone():
+    flushed = []
+
+    class Slow(MemoryExporter):
+        def flush(self, timeout):
+            flushed.append(len(self.runs))
+
+    observe(plain(), [Slow()]).invoke(QUESTION)
+    gc.collect()
+    flush()
+    assert flushed == [1]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from loopsight import health
-from loopsight.diagnosis import Watch
+from loopsight.diagnosis import Watch, examine
 from loopsight.masking import Masker
 from loopsight.middleware.capture.catalog import Catalog
 from loopsight.middleware.capture.fanout import Fanout
@@ -31,6 +31,13 @@ class Book:
         self.tell("on_tool_end", call)
         try:
             if finding := self.watch.tool_ended(self.run, call):
+                self.report(finding)
+        except Exception as error:
+            health.fault("Diagnosis", error)
+
+    def diagnose(self) -> None:
+        try:
+            for finding in examine(self.run):
                 self.report(finding)
         except Exception as error:
             health.fault("Diagnosis", error)

@@ -46,7 +46,7 @@ class Catalog:
         if sum(map(len, list(self._sent.values()))) >= _MOST_LISTS:
             self._sent = {}
         definitions = to_definitions(tools, self._masker)
-        self._sent.setdefault(len(tools), []).insert(0, (_snapshot(tools), definitions))
+        self._sent.setdefault(len(tools), []).insert(0, (snapshot(tools), definitions))
         return definitions
 
 
@@ -59,8 +59,8 @@ def define(tool: BaseTool, masker: Masker) -> ToolDefinition:
     return replace(definition, name=masker.text(tool.name), return_direct=tool.return_direct)
 
 
-def _snapshot(value: Any) -> Any:
+def snapshot(value: Any) -> Any:
     """Copy the dicts and lists, which a caller may change in place before the next request."""
     if isinstance(value, dict):
-        return {key: _snapshot(item) for key, item in value.items()}
-    return [_snapshot(item) for item in value] if isinstance(value, list) else value
+        return {key: snapshot(item) for key, item in value.items()}
+    return [snapshot(item) for item in value] if isinstance(value, list) else value

@@ -62,7 +62,9 @@ def claim(recorder: Recorder, tools: Sequence[Any]) -> None:
 def current_run_id() -> str | None:
     """The id of the run that this code is called in, or `None` outside a recorded run.
 
-    It works in tools, middleware and nodes, and is the id that `loopsight show` takes.
+    It works in tools, middleware and nodes, and is the id that `loopsight show` takes. Before an
+    agent's first model call it cannot be known whether the run will be recorded, so there is an
+    id either way.
     """
     frame = _current_frame()
     return frame.graph.id if frame and frame.graph and frame.graph.matters else None

@@ -10,7 +10,7 @@ from loopsight.middleware.capture.updates import Update
 from loopsight.records import ModelCall, Run, RunKind, ToolCall
 from loopsight.records.history import History
 
-_PATIENCE = 3
+_MOST_MISSED = 50
 _TELLING_LENGTH = 12
 
 
@@ -21,7 +21,6 @@ class _Parcel:
     content: Any
     message: ToolMessage | None
     touched_by: str | None = None
-    misses: int = 0
 
 
 class Delivery:
@@ -58,7 +57,12 @@ class Delivery:
         if turn.turn == self._turn:  # Another attempt, and the last one counts.
             fresh = 0
         else:
-            self._turn, self._checked, self.waiting = turn.turn, self.waiting, []
+            # A hand-built graph may ask a grader, or run another branch, before the model that
+            # gets the result. `create_agent` has one chance.
+            is_patient = self._run.kind is RunKind.WORKFLOW
+            missed = [p for p in self._checked if not p.call.delivered] if is_patient else []
+            self._turn, self._checked = turn.turn, missed[-_MOST_MISSED:] + self.waiting
+            self.waiting = []
         if not self._checked:
             return
         assert isinstance(turn.messages, History) and isinstance(turn.messages.source, Transcript)
@@ -66,16 +70,18 @@ class Delivery:
         places = _find_results(self._checked, transcript, range(fresh, len(turn.messages)))
         for parcel in reversed(self._checked):
             call, found = parcel.call, places[parcel.call_id]
-            call.alteration = call.altered_by = call.seen_as = None
             if not found:
-                if not self._is_quoted(call.result, turn, fresh):
-                    self._missed(parcel)
-            elif transcript.contents[index := found.pop(0)] != parcel.content:
-                seen_as = transcript[index].text
-                if (call.result or "") not in seen_as:  # Adding to a result loses nothing.
-                    call.alteration, call.seen_as = "edited", seen_as
-            call.delivered = call.alteration is None
-            if call.alteration:
+                call.delivered = self._is_quoted(call.result, turn, fresh)
+            else:
+                index = found.pop(0)
+                call.delivered = parcel.content in (None, transcript.contents[index])
+                if not call.delivered:
+                    call.seen_as = transcript[index].text
+                    call.delivered = (call.result or "") in call.seen_as  # Adding loses nothing.
+            if call.delivered:
+                call.alteration = call.altered_by = call.seen_as = None
+            else:
+                call.alteration = "dropped" if call.seen_as is None else "edited"
                 call.altered_by = parcel.touched_by
 
     def _is_quoted(self, result: str | None, turn: ModelCall, fresh: int) -> bool:
@@ -84,14 +90,6 @@ class Delivery:
             return False
         texts = (message.text for message in turn.messages[fresh:] if message.role != "tool")
         return any(result in text for text in (turn.system_prompt or "", *texts))
-
-    def _missed(self, parcel: _Parcel) -> None:
-        parcel.call.alteration = "dropped"
-        parcel.misses += 1
-        # A hand-built graph may ask a router or a grader before the model that gets the result.
-        is_patient = self._run.kind is RunKind.WORKFLOW and parcel.misses < _PATIENCE
-        if is_patient and parcel not in self.waiting:
-            self.waiting.insert(0, parcel)
 
 
 def _find_results(

@@ -2,7 +2,6 @@
 
 from langgraph.errors import GraphBubbleUp, GraphRecursionError, ParentCommand
 
-from loopsight.middleware.capture.updates import Update
 from loopsight.records import Outcome, Run, RunKind, Status, ToolKind
 
 _LIMIT_ERRORS = {
@@ -25,17 +24,6 @@ def outcome_of(error: BaseException) -> tuple[Outcome, str | None]:
         if kind.__name__ in _LIMIT_ERRORS:
             return Outcome.LIMIT, _LIMIT_ERRORS[kind.__name__]
     return Outcome.ERROR, None
-
-
-def limit_of(node: str, update: Update) -> str | None:
-    """The limit behind a jump to the end. A subclass has another name, but the same words."""
-    reply = update.last_reply()
-    text = reply.text.lower() if reply else ""
-    if node.startswith("ModelCallLimitMiddleware") or "model call limits exceeded" in text:
-        return "model_calls"
-    if node.startswith("ToolCallLimitMiddleware") or " call limit reached" in text:
-        return "tool_calls"
-    return None
 
 
 def stopped_midway(run: Run) -> bool:

@@ -50,7 +50,7 @@ class Frame:
                 self.own_graph = self._winner.setdefault(None, graph)
                 if self.own_graph is graph:
                     FRAMES.close_at_exit()
-                    graph.begin(self.observers)
+                    graph.begin(self.observers, first)
         return self.own_graph
 
 

@@ -44,7 +44,9 @@ class GraphRun:
         self._id: str | None = None
         self.lock = RLock()
         node = first.step.node if first else ""
-        is_agent = node in _AGENT_NODES or node.endswith(_HOOK_NODES)
+        self._may_be_agent = node in _AGENT_NODES or node.endswith(_HOOK_NODES)
+        # A sub-graph can inherit this mark from its parent, so it proves nothing by itself.
+        is_agent = self._may_be_agent and start.metadata.get("ls_integration") != "langgraph"
         self._kind = RunKind.AGENT if is_agent else RunKind.WORKFLOW
         self._pause: pauses.Pause | None = None
 
@@ -59,10 +61,10 @@ class GraphRun:
         """Whether it is recorded, or may yet be."""
         return self.capture is not None or self.held is not None
 
-    def begin(self, observers: Sequence[tuple[Recorder, Shape]]) -> None:
+    def begin(self, observers: Sequence[tuple[Recorder, Shape]], first: Visit | None) -> None:
         """Claim it for whoever is known to want it from the start."""
         self.observers = observers
-        self._pause = pauses.recall(self.start, self.task)
+        self._pause = pauses.recognise(self.start, first) if first else None
         recorders = [recorder for recorder, _ in observers]
         if self._pause:
             self._kind = self._pause.kind
@@ -74,7 +76,7 @@ class GraphRun:
             self.claim(recorders)
         elif parent and parent.held is not None:
             parent.hear(_adopt, self)
-        elif self._kind is not RunKind.AGENT:
+        elif not self._may_be_agent:
             self.held = None
 
     def hear(self, event: Event, *arguments: Any) -> None:
@@ -122,6 +124,7 @@ class GraphRun:
 
     def _open(self, recorders: Sequence[Recorder], tools: Sequence[Any] | None) -> None:
         held, self.held = self.held, None
+        self._pause = pauses.take(self.start, self.task, self._pause)
         run = Run(id=self.id, kind=self._kind, resumed=self.start.resumed or bool(self._pause))
         if self.parent and self.parent.capture:
             run.parent_id, run.trace_id = self.parent.id, self.parent.capture.run.trace_id
@@ -154,10 +157,8 @@ class GraphRun:
             capture.ended(error, now, forced)
         finally:
             if run.outcome is Outcome.INTERRUPTED:
-                keys = pauses.keys(self.start, self.task, capture.interrupted_tasks)
-                pauses.remember(
-                    pauses.Pause(run.id, run.kind, tuple(capture.recorders), run.tools, keys)
-                )
+                tasks = capture.interrupted_tasks
+                pauses.remember(run, capture.recorders, self.start, self.task, tasks)
 
 
 def _adopt(parent: RunCapture, child: GraphRun) -> None:

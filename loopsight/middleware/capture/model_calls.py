@@ -86,7 +86,9 @@ class ModelCalls:
         turns = self.book.run.model_calls
         earlier = self._turns.get(flight.visit.task)
         # In `create_agent` one visit is one turn. A hand-built node may take several.
-        if earlier and earlier.turn and (earlier.error or self.book.run.kind is RunKind.AGENT):
+        is_agent = self.book.run.kind is RunKind.AGENT
+        is_retried = earlier and (earlier.started_at or 0) < (flight.visit.step.started_at or 0)
+        if earlier and earlier.turn and (earlier.error or is_agent or is_retried):
             call.turn = earlier.turn
             call.earlier_attempts = (*earlier.earlier_attempts, earlier)
             earlier.earlier_attempts = ()
@@ -105,6 +107,8 @@ class ModelCalls:
             call.messages_dropped = len(dropped)
         else:
             call.messages_added = call.message_count
+        if not is_agent:
+            self.tools.answered_within(flight)
         self.tools.delivery.check(call, fresh)
 
     def ended(self, flight: Flight, result: LLMResult, now: float) -> None:
@@ -205,8 +209,8 @@ class ModelCalls:
         if self._answered:
             self.node_ended(self._answered[0].flight.visit, None)
 
-    def remask(self) -> None:
-        """Use the book's masker, which has changed."""
+    def forget_messages(self) -> None:
+        """Convert them anew, since the book's masker has changed."""
         self._transcript = Transcript(self.book.masker)
 
 

@@ -28,6 +28,7 @@ class Recorder:
         self.prices = PriceList(prices)
         self.attributes = _checked_attributes(attributes)
         self.fanout = Fanout(default_exporters() if exporters is None else _checked(exporters))
+        self.fanout.enlist()
 
 
 def _checked(exporters: Any) -> list[Exporter]:

@@ -4,6 +4,7 @@ from traceback import walk_tb
 
 from langchain_core.messages import ToolMessage
 
+from loopsight.normalise.wordings import fate_in
 from loopsight.records import Reason
 
 _LIBRARIES = ("langchain", "langgraph", "pydantic", "asyncio", "concurrent")
@@ -23,11 +24,7 @@ def why_answered(message: ToolMessage, node: str) -> Reason:
     """LangChain marks these cases only by the wording of the result, and by who wrote it."""
     if message.status != "error":
         return Reason.ANSWERED
-    text = message.content[:300] if isinstance(message.content, str) else ""
-    if " is not a valid tool" in text:
-        return Reason.UNKNOWN_TOOL
-    if node.startswith("HumanInTheLoopMiddleware") or text.startswith("User rejected the tool"):
-        return Reason.REJECTED
-    if node.startswith("ToolCallLimitMiddleware") or text.startswith("Tool call limit exceeded"):
-        return Reason.LIMIT
-    return Reason.ANSWERED
+    _, reason = fate_in(message.text) or (None, None)
+    if reason in (Reason.UNKNOWN_TOOL, Reason.REJECTED, Reason.LIMIT):
+        return reason
+    return Reason.REJECTED if node.startswith("HumanInTheLoopMiddleware") else Reason.ANSWERED

@@ -6,7 +6,7 @@ from typing import Any
 from langgraph.errors import GraphInterrupt
 from opentelemetry import trace
 
-from loopsight.diagnosis import Watch, examine
+from loopsight.diagnosis import Watch
 from loopsight.masking import Masker
 from loopsight.middleware.capture import endings, ids
 from loopsight.middleware.capture.book import Book
@@ -15,8 +15,10 @@ from loopsight.middleware.capture.events import Start, Visit
 from loopsight.middleware.capture.fanout import Fanout
 from loopsight.middleware.capture.model_calls import ModelCalls
 from loopsight.middleware.capture.recorder import Recorder
+from loopsight.middleware.capture.remask import remask
 from loopsight.middleware.capture.tool_calls import ToolCalls
 from loopsight.middleware.capture.updates import Update
+from loopsight.normalise.wordings import limit_in
 from loopsight.records import Outcome, Run, RunKind, ToolDefinition
 
 _UNNAMED = "LangGraph"
@@ -40,7 +42,7 @@ class RunCapture:
         self._known: dict[str, ToolDefinition] = {}
         self._last_registered: Sequence[Any] = ()
         for recorder in recorders[1:]:
-            self._merge(recorder)
+            self._merge(recorder, midway=False)
         self._label(start)
 
     def _label(self, start: Start) -> None:
@@ -64,7 +66,7 @@ class RunCapture:
 
     def join(self, recorder: Recorder) -> None:
         """Add a further recorder, and bring its exporters up to date."""
-        newcomers = Fanout(self._merge(recorder))
+        newcomers = Fanout(self._merge(recorder, midway=True))
         self._add_attributes(recorder.attributes)
         run = self.run
         newcomers.send("on_run_start", run)
@@ -77,17 +79,18 @@ class RunCapture:
                 newcomers.send("on_tool_start", run, tool_call)
                 newcomers.send("on_tool_end", run, tool_call)
 
-    def _merge(self, recorder: Recorder) -> list[Any]:
+    def _merge(self, recorder: Recorder, *, midway: bool) -> list[Any]:
         book = self.book
         self.recorders.append(recorder)
         if extra := [mask for mask in recorder.masker.masks if mask not in book.masker.masks]:
             book.masker = Masker([*book.masker.masks, *extra])
             book.catalog = Catalog(book.masker)
-            self.models.remask()
+            self.models.forget_messages()
+            remask(self.run, book.masker)
+            self._known = {tool.name: tool for tool in self.run.tools}
         if recorder.prices.has_own:
             self.models.prices = recorder.prices
-        if newcomers := recorder.fanout.beyond(book.fanout):
-            book.fanout = Fanout([*book.fanout.exporters.values(), *newcomers])
+        book.fanout, newcomers = book.fanout.joined(recorder.fanout, midway=midway)
         return newcomers
 
     def register(self, tools: Sequence[Any]) -> None:
@@ -112,8 +115,10 @@ class RunCapture:
     def node_started(self, visit: Visit) -> None:
         run = self.run
         run.steps.append(visit.step)
-        if run.resumed and not run.model_calls:
+        if run.resumed and not run.model_calls and not run.ended_by:
             self.tools.carry_over(visit)
+        elif run.ended_by:  # A node raised, and this may be its retry.
+            self.tools.node_retried(visit)
 
     def node_ended(self, visit: Visit, output: object, now: float) -> None:
         visit.step.ended_at = now
@@ -124,7 +129,8 @@ class RunCapture:
             self.tools.jumped(visit)
             if update.jump_to == "end":
                 self._jumped_out, self.run.ended_by = True, visit.step.node
-                self.run.limit = endings.limit_of(visit.step.node, update)
+                reply = update.last_reply()
+                self.run.limit = limit_in(reply.text) if reply else None
 
     def node_failed(self, visit: Visit, error: BaseException, now: float) -> None:
         visit.step.ended_at = now
@@ -142,8 +148,7 @@ class RunCapture:
         run = self.run
         try:
             self._settle(error, now, forced)
-            for finding in examine(run):
-                self.book.report(finding)
+            self.book.diagnose()
         finally:
             run.ended_at = now
             self.book.fanout.send("on_run_end", run)

@@ -9,7 +9,7 @@ from langgraph.errors import GraphBubbleUp, ParentCommand
 from loopsight.middleware.capture import ids
 from loopsight.middleware.capture.book import Book
 from loopsight.middleware.capture.delivery import Delivery
-from loopsight.middleware.capture.events import ToolRun, Visit
+from loopsight.middleware.capture.events import Flight, ToolRun, Visit
 from loopsight.middleware.capture.results import why_answered, why_raised
 from loopsight.middleware.capture.updates import Update, unanswered_calls
 from loopsight.normalise.content import flatten
@@ -199,18 +199,38 @@ class ToolCalls:
             self._follow_rewrite(visit, update)
         if not self.open:
             return
+        self._take_results(self.open, visit, update, now)
+        if node != "tools":
+            for entry in [entry for entry in self.open if not entry.call.attempts]:
+                self._check_still_wanted(entry, visit, update)
+
+    def answered_within(self, flight: Flight) -> None:
+        """Settle the calls of a node that runs the whole loop, by what it sends the model."""
+        if mine := [entry for entry in self.open if entry.visit is flight.visit]:
+            self._take_results(mine, flight.visit, Update({"messages": flight.messages}), flight.at)
+
+    def _take_results(
+        self, among: list[_Open], visit: Visit, update: Update, now: float | None
+    ) -> None:
+        among = list(among)
         for message in update.results():
-            matches = [e for e in self.open if (e.original.get("id") or "") == message.tool_call_id]
+            matches = [e for e in among if (e.original.get("id") or "") == message.tool_call_id]
             if matches:
                 entry = next((e for e in matches if e.visit is visit), matches[0])
+                among.remove(entry)
                 self._answer(entry, message, visit, update)
-        for entry in [entry for entry in self.open if entry.running is None]:
-            if entry.call.attempts:
-                if entry.visit is visit:  # It ran, and the node wrote no `ToolMessage`.
-                    self.delivery.expect(entry.call, entry.original.get("id"), entry.content, None)
-                    self._close(entry, now)
-            elif node != "tools":
-                self._check_still_wanted(entry, visit, update)
+                self._close(entry, now)
+        for entry in among:
+            if entry.call.attempts and entry.running is None and entry.visit is visit:
+                # It ran, and no `ToolMessage` was written.
+                self.delivery.expect(entry.call, entry.original.get("id"), entry.content, None)
+                self._close(entry, now)
+
+    def node_retried(self, visit: Visit) -> None:
+        """The reply of the visit that raised never reached the state."""
+        for entry in list(self.open):
+            if entry.visit and entry.visit.task == visit.task and not entry.call.attempts:
+                self._block(entry, Reason.REMOVED, visit.step.node, visit.step.started_at)
 
     def _follow_rewrite(self, visit: Visit, update: Update) -> None:
         """Take up calls that middleware wrote into the reply, as a repair or from a cache."""
@@ -238,7 +258,6 @@ class ToolCalls:
         if not call.attempts or call.status is Status.PENDING:
             self._answer_unheard(entry, message, visit, update)
         self.delivery.expect(call, message.tool_call_id, entry.content, message)
-        self._close(entry, visit.step.ended_at)
 
     def _answer_unheard(
         self, entry: _Open, message: ToolMessage, visit: Visit, update: Update
@@ -294,6 +313,11 @@ class ToolCalls:
     def run_ended(self, now: float) -> None:
         for entry in list(self.open):
             self._close(entry, now)
+        run = self.book.run
+        if run.kind is RunKind.WORKFLOW and not run.resumed:
+            for call in run.tool_calls:
+                if call.turn is None and not call.delivered:
+                    call.delivered = None  # Its model is in another graph, if it has one.
 
     # Events
 

@@ -8,6 +8,7 @@ from typing import Any, overload
 from langchain_core.messages import BaseMessage
 
 from loopsight.masking import Masker
+from loopsight.middleware.capture.catalog import snapshot
 from loopsight.normalise.content import flatten
 from loopsight.normalise.messages import ROLES, role_of, to_message
 from loopsight.records import Message, ModelCall
@@ -90,16 +91,19 @@ class Transcript(Sequence[Message]):
         places = {id(message): index for index, message in enumerate(earlier.originals)}
         for index, message in enumerate(self.originals):
             place = places.get(id(message))
-            if place is not None and earlier.contents[place] is self.contents[index]:
+            if place is not None and earlier.contents[place] == self.contents[index]:
                 self._records[index] = earlier._records[place]
 
     def _extend(self, messages: list[Any]) -> None:
         contents = list(map(_content, messages))
+        if len(messages) <= _FEW or not self._take_plain(messages, contents):
+            contents = [each if type(each) is str else snapshot(each) for each in contents]
+            self._take_each(messages, contents)
         self.originals += messages
         self.contents += contents
         self._records += [None] * len(messages)
-        if len(messages) > _FEW and self._take_plain(messages, contents):
-            return
+
+    def _take_each(self, messages: list[Any], contents: list[Any]) -> None:
         roles, label = self._roles, self.masker.label
         for message, content in zip(messages, contents, strict=True):
             role = ROLES.get(message.type) or role_of(message)

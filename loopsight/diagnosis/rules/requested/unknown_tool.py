@@ -33,6 +33,8 @@ def check(case: Case, call: ToolCall) -> Finding | None:
         remedy = "Give the ToolNode the same tools as bind_tools."
         return RULE.found(Severity.ERROR, summary, at=call, evidence=outcome(call), fix=remedy)
     meant, how, fix = _meant(call.name[:300], case.known or _suggested(call))
+    # Models put whole calls in the name, and arguments are content.
+    name = pattern(r"(?s)[^\w.:-].*").sub("…", name)
     summary = f"The model called {name!r}, which is no tool that it was offered.{how}"
     severity = Severity.ERROR
     if case.succeeds_after(meant, call.turn):

@@ -1,4 +1,4 @@
-"""Write the reference page from the rules: `python -m loopsight.diagnosis.reference PATH`."""
+"""Write the reference page from the rules: `python -m docs.generate_causes PATH`."""
 
 import sys
 from itertools import groupby
@@ -8,7 +8,7 @@ from loopsight.diagnosis.catalog import CAUSES
 from loopsight.diagnosis.rule import Rule
 
 _INTRODUCTION = """\
-<!-- Generated from the rules by `python -m loopsight.diagnosis.reference docs/causes.md`. -->
+<!-- Generated from the rules by `python -m docs.generate_causes docs/causes.md`. -->
 
 # Causes
 
@@ -63,5 +63,5 @@ def _entry(rule: Rule) -> str:
 
 if __name__ == "__main__":
     if len(sys.argv) != 2:
-        sys.exit("usage: python -m loopsight.diagnosis.reference PATH")
+        sys.exit("usage: python -m docs.generate_causes PATH")
     Path(sys.argv[1]).write_text(page(), encoding="utf-8", newline="\n")
