@@ -262,6 +262,9 @@ def read(path: Path, count: int) -> None:
         "search, common": lambda: store.runs(search="oslo"),
         "search, one run": lambda: store.runs(search=middle.question.split(":")[0]),
         "search, no match": lambda: store.runs(search="zanzibar"),
+        # A `Store` keeps its names until the next write, and a new one has to read them.
+        "search, no match, after a write": lambda: Store(store.path).runs(search="zanzibar"),
+        "facets, after a write": lambda: Store(store.path).facets(),
         "latest": store.latest,
         "load": lambda: store.load(middle.id[:10]),
         "load 2,000 messages": lambda: store.load(LONG_RUN_ID),

@@ -21,8 +21,8 @@ def demo(monkeypatch, tmp_path, capsys):
 
 
 def stored():
-    with Store(default_path()) as store:
-        return [store.load(summary.id) for summary in reversed(store.runs())]
+    store = Store(default_path())
+    return [store.load(summary.id) for summary in reversed(store.runs())]
 
 
 def test_the_tutor(demo):

@@ -31,8 +31,9 @@ Examples:
 @common.json_option
 def command(source: str | None, thread: str | None, store: Path | None, as_json: bool) -> None:
     """List all findings, those of sub-agents too. Exit 1 if one is an error."""
-    runs = common.open_runs(source, thread, store)
-    relatives = Relatives(runs, source, thread, store)
+    reading = common.open_runs(source, thread, store)
+    runs = reading.runs
+    relatives = Relatives(reading, source, thread, store)
     if len(runs) == 1:
         runs = relatives.family(runs[0])
     if as_json:

@@ -12,13 +12,17 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import click
 
+from loopsight import extras
 from loopsight.records import Run, RunKind
 from loopsight.views.terminal.lines import Line
 from loopsight.views.text import printable, quoted
+
+if TYPE_CHECKING:
+    from loopsight.readers import Reading
 
 run_argument = click.argument("source", metavar="[RUN]", required=False)
 thread_option = click.option("--thread", metavar="ID", help="Take the latest run of this thread.")
@@ -30,6 +34,7 @@ store_option = click.option(
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
+SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 RUN_HELP = "RUN is the start of a run's id, or a file. It defaults to the latest run."
 
 
@@ -73,11 +78,8 @@ def require_extra(extra: str, feature: str, *modules: str) -> None:
 
     For example `require_extra("view", "The viewer", "starlette", "uvicorn")`.
     """
-    if missing := [name for name in modules if find_spec(name) is None]:
-        raise InputError(
-            f"{feature} needs {' and '.join(missing)}. "
-            f'Install the extra: pip install "loopsight[{extra}]"'
-        )
+    if any(find_spec(name) is None for name in modules):
+        raise InputError(extras.missing(extra, feature))
 
 
 def require_store(store: Path | None) -> None:
@@ -95,33 +97,28 @@ def require_store(store: Path | None) -> None:
         )
 
 
-def file_of(source: str | None) -> str | None:
-    """The existing file that RUN names, without its `#3`; `None` if there is none."""
-    names = (source, source.rpartition("#")[0]) if source else ()
-    return next((name for name in names if os.path.exists(name)), None)  # noqa: PTH110
-
-
-def open_runs(source: str | None, thread: str | None, store: Path | None) -> list[Run]:
+def open_runs(source: str | None, thread: str | None, store: Path | None) -> "Reading":
     """All the runs that RUN names. The reader's warnings go to stderr."""
     from loopsight import readers
+    from loopsight.readers.sources import file_of
 
-    is_id = source is not None and source.isalnum() and not file_of(source)
-    if source is None or is_id:
+    is_stored = file_of(source) is None
+    if is_stored:
         require_store(store)
     try:
         reading = readers.open_runs(source, thread=thread, store=store)
     except readers.ReadError as error:
-        if source is None or is_id:
+        if is_stored:
             raise InputError(str(error), "`loopsight runs` lists the stored runs.") from error
         raise
     for warning in reading.warnings:
         note(f"Warning: {warning}")
-    return reading.runs
+    return reading
 
 
 def open_run(source: str | None, thread: str | None, store: Path | None) -> Run:
     """The one run that RUN names. Of a file's several, it says on stderr which it took."""
-    return choose(open_runs(source, thread, store), source)
+    return choose(open_runs(source, thread, store).runs, source)
 
 
 def choose(runs: list[Run], source: str | None) -> Run:

@@ -1,18 +1,20 @@
 """`loopsight export`: runs as JSON Lines."""
 
+import math
 import os
 import sys
-from collections.abc import Iterable, Iterator
-from itertools import chain
+from collections.abc import Iterable
 from pathlib import Path
 from typing import IO
 
 import click
 
 from loopsight.cli import common
+from loopsight.cli.relatives import Relatives
+from loopsight.exporters.naming import without_content
 from loopsight.records import Run
-from loopsight.records.content import bare_run
 from loopsight.store import Store
+from loopsight.store.database import SQLITE_HEADER
 from loopsight.store.jsonl import to_line
 from loopsight.views.text import plural
 
@@ -51,25 +53,18 @@ def command(
         stored.latest(thread)  # An empty export is more likely a wrong folder: say so.
         runs = stored.each(thread=thread)
     else:
-        runs = common.open_runs(source, thread, store)
-        if source is None or not _is_file(source):
-            runs = chain.from_iterable(_family(run, stored) for run in runs)
+        reading = common.open_runs(source, thread, store)
+        runs = reading.runs
+        if reading.file is None:
+            # Parents last, as `JsonlExporter` has it, so that it is the file's latest run.
+            first, *others = Relatives(reading, source, thread, store).family(reading.runs[0])
+            runs = [*sorted(others, key=lambda run: run.ended_at or math.inf), first]
     if no_content:
-        runs = map(bare_run, runs)
+        runs = map(without_content, runs)
     if output is None or output == Path("-"):
         _write(runs, sys.stdout.buffer)
     else:
         common.note(f"Wrote {plural(_save(runs, output), 'run')} to {output}")
-
-
-def _is_file(source: str) -> bool:
-    return "#" in source or os.path.exists(source)  # noqa: PTH110, which raises for a long name
-
-
-def _family(run: Run, store: Store) -> Iterator[Run]:
-    for child in store.children(run.id):
-        yield from _family(store.load(child.id), store)
-    yield run  # Last, as `JsonlExporter` has it, so that it is the file's latest run.
 
 
 def _write(runs: Iterable[Run], file: IO[bytes]) -> int:
@@ -85,7 +80,7 @@ def _save(runs: Iterable[Run], path: Path) -> int:
     """Replace `path` only once all is written, so that a failure loses nothing."""
     if path.is_file():
         with path.open("rb") as file:
-            if file.read(16) == b"SQLite format 3\0":
+            if file.read(len(SQLITE_HEADER)) == SQLITE_HEADER:
                 raise common.InputError(f"{path} is a database. Choose another --output.")
     elif path.exists():  # A pipe or a device cannot be replaced.
         with path.open("wb") as file:

@@ -12,7 +12,6 @@ from loopsight.store import Store
 from loopsight.store.retention import prune
 from loopsight.views.text import plural, printable
 
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _BYTES = {"kb": 10**3, "mb": 10**6, "gb": 10**9}
 
 
@@ -32,7 +31,7 @@ def _amount(
 @click.option(
     "--older-than",
     metavar="AGE",
-    callback=partial(_amount, _SECONDS, "90m, 12h, 30d or 2w"),
+    callback=partial(_amount, common.SECONDS, "90m, 12h, 30d or 2w"),
     help="Delete runs that started longer ago than this, such as 12h or 30d.",
 )
 @click.option(

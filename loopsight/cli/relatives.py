@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from loopsight.cli import common
-from loopsight.readers import read_file
+from loopsight.readers import Reading, read_file
 from loopsight.records import Outcome, Run, RunKind
 from loopsight.store import RunSummary, Store, StoreError
 from loopsight.views.text import quoted, short_id
@@ -15,12 +15,12 @@ _NEIGHBOURS = 200
 
 
 class Relatives:
-    """Looks where `runs` came from: in their file, or else in the store."""
+    """Looks where the runs came from: in their file, or else in the store."""
 
     def __init__(
-        self, runs: list[Run], source: str | None, thread: str | None, store: Path | None
+        self, reading: Reading, source: str | None, thread: str | None, store: Path | None
     ) -> None:
-        self._file = common.file_of(source)
+        runs, self._file = reading.runs, reading.file
         self._store = None if self._file else Store(store)
         self._option = f" --store {quoted(str(store))}" if store else ""
         narrowed = self._file != source or thread is not None

@@ -14,7 +14,6 @@ from loopsight.store import Store
 from loopsight.store.filters import Filters
 from loopsight.views.terminal.listing import listing
 
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _EXAMPLES = """\b
 Examples:
   loopsight runs --outcome error --since 2h
@@ -27,7 +26,7 @@ def _moment(ctx: click.Context, param: click.Parameter, value: str | None) -> fl
     if value is None:
         return None
     if span := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", value):
-        return time.time() - float(span[1]) * _SECONDS[span[2]]
+        return time.time() - float(span[1]) * common.SECONDS[span[2]]
     try:
         return datetime.fromisoformat(value).timestamp()
     except (ValueError, OverflowError, OSError):
@@ -84,8 +83,8 @@ def command(
     if not sub_agents and not any(filters.values()):
         filters["parent"] = False
     filters |= Filters(thread=thread, since=since)
-    with Store(store) as opened:
-        found = opened.runs(limit=limit + 1, **filters)
+    opened = Store(store)
+    found = opened.runs(limit=limit + 1, **filters)
     shown = found[:limit]
     if as_json:
         common.echo_json([asdict(run) | {"duration": run.duration} for run in shown])

@@ -50,12 +50,12 @@ def command(
     """
     if turn and as_json:
         raise common.InputError("--json prints the whole run. Leave out --turn.")
-    runs = common.open_runs(source, thread, store)
-    run = common.choose(runs, source)
+    reading = common.open_runs(source, thread, store)
+    run = common.choose(reading.runs, source)
     if turn and turn > len(run.model_calls):
         count = plural(len(run.model_calls), "model call")
         raise common.InputError(f"--turn is {turn}, but the run has {count}.")
-    relatives = Relatives(runs, source, thread, store)
+    relatives = Relatives(reading, source, thread, store)
     children = relatives.children(run)
     if as_json:
         usage = run.usage and run.usage._asdict()

@@ -13,7 +13,9 @@ from typing import TYPE_CHECKING
 
 import click
 
+from loopsight import readers
 from loopsight.cli import common
+from loopsight.readers.sources import file_of
 from loopsight.records import Run, RunKind
 from loopsight.views.text import printable, short_id
 
@@ -67,11 +69,10 @@ def _opened(
     name: str | None, thread: str | None, store: Path | None
 ) -> "Iterator[tuple[Source, Run | None]]":
     """The runs to browse, and the one to start on."""
-    from loopsight import readers
     from loopsight.views.web.source import from_runs, from_store
 
-    file = _file_in(name)
-    if file and file.suffix == ".db":
+    file = None if (found := file_of(name)) is None else Path(found)
+    if file and file.suffix == ".db" and file.exists():
         name, file, store = None, None, file
     if not file:
         source = from_store(store)
@@ -83,25 +84,16 @@ def _opened(
         common.note(f"Warning: {warning}")
     runs = reading.runs
     top = [run for run in runs if run.parent_id is None] or runs
-    if (thread or not Path(name or "").exists()) and top[0].kind != RunKind.CONVERSATION:
+    if (thread or reading.file != name) and top[0].kind != RunKind.CONVERSATION:
         runs = readers.read_file(file).runs  # The chosen run's sub-agents are in there too.
     with from_runs(runs, str(file), reading.warnings) as source:
         yield source, top[0] if len(top) == 1 else None
 
 
-def _file_in(name: str | None) -> Path | None:
-    """The file in `chat.json` or `chat.json#3`."""
-    for candidate in filter(None, [name, (name or "").rpartition("#")[0]]):
-        with suppress(OSError):  # The name is too long for a file.
-            if Path(candidate).exists():
-                return Path(candidate)
-    return None
-
-
 def _save(source: "Source", run: Run, path: Path, name: str | None) -> None:
     from loopsight.views.web.saved import saved_page
 
-    if path.exists() and any(path.samefile(p) for p in (source.store.path, _file_in(name)) if p):
+    if path.exists() and any(path.samefile(p) for p in (source.store.path, file_of(name)) if p):
         raise common.InputError(f"{path} is where the run comes from. Save it to another file.")
     path.write_bytes(saved_page(source.story(run)).encode("utf-8"))
     common.echo(printable(f"Saved run {short_id(run.id)} to {path}"))

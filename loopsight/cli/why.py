@@ -1,5 +1,6 @@
 """`loopsight why`: the gates, the cause, the evidence and the fix."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -39,11 +40,11 @@ def command(
     """
     if not tool.strip():
         raise common.InputError("TOOL is empty. Give a tool's name: loopsight why get_weather")
-    if source is None and Path(tool).suffix in (".json", ".jsonl") and common.file_of(tool):
+    if source is None and Path(tool).suffix in (".json", ".jsonl") and os.path.isfile(tool):  # noqa: PTH113
         raise common.InputError(f"Name the tool first: loopsight why TOOL {quoted(tool)}")
-    runs = common.open_runs(source, thread, store)
-    asked = common.choose(runs, source)
-    relatives = Relatives(runs, source, thread, store)
+    reading = common.open_runs(source, thread, store)
+    asked = common.choose(reading.runs, source)
+    relatives = Relatives(reading, source, thread, store)
     run, finding = _answer(asked, tool, relatives)
     if as_json:
         common.echo_json(finding_json(finding, run))

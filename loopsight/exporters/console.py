@@ -4,6 +4,8 @@ import sys
 from collections.abc import Hashable, Iterator
 from typing import TYPE_CHECKING
 
+from loopsight.checks import flag
+from loopsight.exporters import naming
 from loopsight.exporters.base import Exporter
 from loopsight.records import Finding, ModelCall, Run, ToolCall
 from loopsight.views.terminal import live
@@ -21,9 +23,7 @@ class ConsoleExporter(Exporter):
     """
 
     def __init__(self, *, capture_content: bool = True) -> None:
-        if not isinstance(capture_content, bool):
-            raise TypeError(f"capture_content must be True or False, not {capture_content!r}")
-        self.capture_content = capture_content
+        self.capture_content = flag("capture_content", capture_content)
         self._screen: Screen | None = None
 
     @property
@@ -37,15 +37,20 @@ class ConsoleExporter(Exporter):
         self._write(run, live.model_started(call, self.capture_content))
 
     def on_model_end(self, run: Run, call: ModelCall) -> None:
+        call = call if self.capture_content else naming.model_call(run, call)
         self._write(run, live.model_ended(call, self.capture_content))
 
     def on_tool_end(self, run: Run, call: ToolCall) -> None:
+        call = call if self.capture_content else naming.tool_call(run, call)
         self._write(run, live.tool_ended(call, self.capture_content))
 
     def on_finding(self, run: Run, finding: Finding) -> None:
+        finding = finding if self.capture_content else naming.finding(run, finding)
         self._write(run, live.found(finding, self.capture_content))
 
     def on_run_end(self, run: Run) -> None:
+        if run.findings and not self.capture_content:  # The last line may name a tool.
+            run = naming.without_content(run)
         self._write(run, live.run_ended(run))
 
     def _write(self, run: Run, rows: Iterator[Row]) -> None:

@@ -8,11 +8,12 @@ from io import FileIO
 from pathlib import Path
 from weakref import WeakValueDictionary
 
+from loopsight.checks import flag
 from loopsight.exporters.background import Batch, Outbox
 from loopsight.exporters.base import Exporter
+from loopsight.exporters.naming import without_content
 from loopsight.records import Run
-from loopsight.records.content import bare_run
-from loopsight.store.database import StoreBusy, StoreError, absolute
+from loopsight.store.database import SQLITE_HEADER, StoreBusy, StoreError, absolute
 from loopsight.store.jsonl import to_line
 
 _outboxes: WeakValueDictionary[Hashable, Outbox] = WeakValueDictionary()
@@ -27,12 +28,11 @@ class JsonlExporter(Exporter):
     """
 
     def __init__(self, path: str | os.PathLike[str], *, capture_content: bool = True) -> None:
-        if not isinstance(capture_content, bool):
-            raise TypeError(f"capture_content must be True or False, not {capture_content!r}")
+        self.capture_content = flag("capture_content", capture_content)
         self.path = file = absolute(path)
 
         def write(batch: Batch) -> None:
-            _append(file, [run if capture_content else bare_run(run) for run, _ in batch])
+            _append(file, [run if capture_content else without_content(run) for run, _ in batch])
 
         self._outbox = _outboxes.setdefault(
             (self.destination, capture_content), Outbox("JsonlExporter", file, write)
@@ -64,7 +64,7 @@ def _write_whole(file: FileIO, lines: bytes, path: Path) -> None:
     size = os.fstat(file.fileno()).st_size
     if size and file.seekable():
         file.seek(0)
-        if file.read(16) == b"SQLite format 3\0":
+        if file.read(len(SQLITE_HEADER)) == SQLITE_HEADER:
             raise StoreError(f"{path} is a SQLite database, not a JSONL file.")
         file.seek(size - 1)
         if file.read(1) != b"\n":  # A process was killed in the middle of its line.

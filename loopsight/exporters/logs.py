@@ -1,21 +1,21 @@
 """One structlog event for each step."""
 
 import logging
-import re
 from collections.abc import Hashable
 from typing import Any
 
 import structlog
 
+from loopsight.checks import flag
+from loopsight.exporters import naming
 from loopsight.exporters.base import Exporter
 from loopsight.exporters.clipping import Budget
 from loopsight.records import Failure, Finding, Message, ModelCall, Outcome, Run, Status, ToolCall
 from loopsight.records.calls import Timed
 from loopsight.records.usage import Usage
+from loopsight.words import printable
 
 Fields = dict[str, Any]
-
-_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 class StructlogExporter(Exporter):
@@ -34,9 +34,7 @@ class StructlogExporter(Exporter):
             raise TypeError("logger must be a structlog logger: pass structlog.wrap_logger(logger)")
         if logger is not None and not all(hasattr(logger, m) for m in ("info", "warning", "error")):
             raise TypeError(f"logger must be a structlog logger, not {type(logger).__name__}")
-        if not isinstance(capture_content, bool):
-            raise TypeError(f"capture_content must be True or False, not {capture_content!r}")
-        self.capture_content = capture_content
+        self.capture_content = flag("capture_content", capture_content)
         self._logger = structlog.get_logger("loopsight") if logger is None else logger
         self._destination = ("structlog", None if logger is None else id(logger))
 
@@ -69,8 +67,8 @@ class StructlogExporter(Exporter):
         fields = _request(call) | {
             "decision": call.decision,
             "finish_reason": call.finish_reason,
-            "tools_requested": [request.name for request in requested],
-            "invalid_calls": [request.name for request in call.invalid_calls] or None,
+            "tools_requested": [self._name(run, each.name) for each in requested],
+            "invalid_calls": [self._name(run, each.name) for each in call.invalid_calls] or None,
             "cached": call.cached or None,
             "duration": _rounded(call.duration),
             "time_to_first_chunk": _rounded(call.time_to_first_chunk),
@@ -82,10 +80,10 @@ class StructlogExporter(Exporter):
 
     def on_tool_start(self, run: Run, call: ToolCall) -> None:
         if call.attempts:
-            self._log("info", "tool_call_started", run, call, _tool(call))
+            self._log("info", "tool_call_started", run, call, self._tool(run, call))
 
     def on_tool_end(self, run: Run, call: ToolCall) -> None:
-        fields = _tool(call) | {
+        fields = self._tool(run, call) | {
             "status": call.status,
             "reason": call.reason,
             "blocked_by": call.blocked_by,
@@ -102,6 +100,7 @@ class StructlogExporter(Exporter):
         self._log(level, "tool_call_ended", run, call, fields)
 
     def on_finding(self, run: Run, finding: Finding) -> None:
+        finding = finding if self.capture_content else naming.finding(run, finding)
         fields = {
             "cause": finding.cause,
             "severity": finding.severity,
@@ -129,6 +128,12 @@ class StructlogExporter(Exporter):
         level = {Outcome.ERROR: "error", Outcome.LIMIT: "warning"}.get(run.outcome, "info")
         self._log(level, "run_ended", run, run, fields)
 
+    def _name(self, run: Run, name: str) -> str:
+        return name if self.capture_content else naming.tool_name(run, name)
+
+    def _tool(self, run: Run, call: ToolCall) -> Fields:
+        return {"turn": call.turn, "tool": self._name(run, call.name), "tool_call_id": call.id}
+
     def _failure(self, failure: Failure | None) -> Fields:
         if failure is None:
             return {}
@@ -147,15 +152,11 @@ class StructlogExporter(Exporter):
         }
         # Renderers escape what is nested, but some print a plain string as it is.
         plain = {
-            key: _CONTROL.sub(_escape, str(value)) if isinstance(value, str) else value
+            key: printable(str(value)) if isinstance(value, str) else value
             for key, value in fields.items()
             if value is not None
         }
         getattr(self._logger, level)(f"loopsight.{event}", **plain)
-
-
-def _escape(match: re.Match[str]) -> str:
-    return ascii(match[0])[1:-1]
 
 
 def _clipped(value: Any) -> Any:
@@ -175,10 +176,6 @@ def _request(call: ModelCall) -> Fields:
         "model": call.model,
         "message_count": call.message_count,
     }
-
-
-def _tool(call: ToolCall) -> Fields:
-    return {"turn": call.turn, "tool": call.name, "tool_call_id": call.id}
 
 
 def _spending(usage: Usage | None, cost: float | None) -> Fields:

@@ -1,16 +1,17 @@
 """Keep runs in a list."""
 
+from loopsight.checks import flag
 from loopsight.exporters.base import Exporter
+from loopsight.exporters.naming import without_content
 from loopsight.records import Run
-from loopsight.records.content import bare_run
 
 
 class MemoryExporter(Exporter):
     """Keeps finished runs in `runs`, in the order they ended. For tests and notebooks."""
 
     def __init__(self, *, capture_content: bool = True) -> None:
-        self.capture_content = capture_content
+        self.capture_content = flag("capture_content", capture_content)
         self.runs: list[Run] = []
 
     def on_run_end(self, run: Run) -> None:
-        self.runs.append(run if self.capture_content else bare_run(run))
+        self.runs.append(run if self.capture_content else without_content(run))

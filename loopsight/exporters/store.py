@@ -7,10 +7,11 @@ from contextlib import suppress
 from pathlib import Path
 from weakref import WeakValueDictionary
 
+from loopsight.checks import flag
 from loopsight.exporters.background import Batch, Outbox
 from loopsight.exporters.base import Exporter
+from loopsight.exporters.naming import without_content
 from loopsight.records import Finding, ModelCall, Run, ToolCall
-from loopsight.records.content import bare_run
 from loopsight.store.database import absolute, default_path
 from loopsight.store.retention import DEFAULT_MAX_BYTES
 from loopsight.store.writer import Writer
@@ -37,8 +38,7 @@ class StoreExporter(Exporter):
         capture_content: bool = True,
         max_bytes: int | None = DEFAULT_MAX_BYTES,
     ) -> None:
-        if not isinstance(capture_content, bool):
-            raise TypeError(f"capture_content must be True or False, not {capture_content!r}")
+        self.capture_content = flag("capture_content", capture_content)
         if max_bytes is not None and type(max_bytes) not in (int, float):
             raise TypeError(f"max_bytes must be a number or None, not {max_bytes!r}")
         if max_bytes is not None and not max_bytes >= _SMALLEST_CAP:
@@ -49,7 +49,9 @@ class StoreExporter(Exporter):
         writer = Writer(self.path, max_bytes, _PATIENCE)
 
         def write(batch: Batch) -> None:
-            writer.write(batch if capture_content else [(bare_run(r), end) for r, end in batch])
+            writer.write(
+                batch if capture_content else [(without_content(r), end) for r, end in batch]
+            )
 
         # Instances that are built for each request still share one queue and its batches.
         self._outbox = _outboxes.setdefault(

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from loopsight.readers.errors import ReadError
+from loopsight.store.database import SQLITE_HEADER
 
 LARGEST_FILE = 100_000_000
 
@@ -22,7 +23,7 @@ _ZEROS = (
     (re.compile(rb"\0[^\0]\0[^\0]"), "utf-16-be"),
 )
 _NOT_TEXT = {
-    b"SQLite format 3\0": "an SQLite database. If it is a Loopsight store, pass it as --store",
+    SQLITE_HEADER: "an SQLite database. If it is a Loopsight store, pass it as --store",
     b"\x1f\x8b": "compressed with gzip. Unpack it first",
     b"PK\x03\x04": "a ZIP archive. Unpack it first",
     b"\x80\x04": "a pickle, which is never loaded. Save the messages as JSON",

@@ -21,6 +21,8 @@ class Reading:
 
     runs: list[Run]
     warnings: list[str] = field(default_factory=list)
+    file: str | None = None
+    """The file that they are from, as it was named; `None` for the store."""
 
 
 class Conversations(Sequence[Run]):
@@ -46,7 +48,7 @@ class Conversations(Sequence[Run]):
 def read_file(path: str | os.PathLike[str]) -> Reading:
     """Read every run or conversation in a file. Raises `ReadError` if it cannot be read."""
     warnings: list[str] = []
-    return Reading(list(runs_in(Path(path), warnings)), warnings)
+    return Reading(list(runs_in(Path(path), warnings)), warnings, os.fspath(path))
 
 
 def runs_in(path: Path, warnings: list[str]) -> Sequence[Run]:

@@ -25,16 +25,12 @@ def open_runs(
     - Other text is the start of an id in the store.
     - `None` is the store's latest run, or the latest of `thread`.
     """
-    if source is None:
-        return Reading([_stored(None, thread, store)])
-    name, choice = os.fspath(source), None
-    if not name.strip():
+    if source is not None and not os.fspath(source).strip():
         raise ReadError("The run's id or file name is empty.")
-    if "#" in name and not _exists(name):
-        name, _, choice = name.rpartition("#")
-    is_id = isinstance(source, str) and choice is None and not _LOOKS_LIKE_A_FILE.search(name)
-    if is_id and not _exists(name):
-        return Reading([_stored(name, thread, store)])
+    name = file_of(source)
+    if source is None or name is None:
+        return Reading([_stored(None if source is None else str(source), thread, store)])
+    choice = None if name == os.fspath(source) else os.fspath(source)[len(name) + 1 :]
     warnings: list[str] = []
     runs = runs_in(Path(name), warnings)
     if choice is not None:
@@ -44,7 +40,19 @@ def open_runs(
         if not own:
             raise ReadError(f"{source} has no run of the thread {quote(thread)}.")
         runs = [latest(own)]
-    return Reading(list(runs), warnings)
+    return Reading(list(runs), warnings, name)
+
+
+def file_of(source: Location | None) -> str | None:
+    """The file that `source` names, without its `#3`; `None` where it names a stored run."""
+    if source is None:
+        return None
+    name = os.fspath(source)
+    if _exists(name):
+        return name
+    if "#" in name:
+        return name.rpartition("#")[0]
+    return None if isinstance(source, str) and not _LOOKS_LIKE_A_FILE.search(name) else name
 
 
 def latest(runs: Sequence[Run]) -> Run:
@@ -83,8 +91,8 @@ def _chosen(runs: Sequence[Run], choice: str, name: str) -> Run:
 
 def _stored(prefix: str | None, thread: str | None, path: Location | None) -> Run:
     try:
-        with Store(path) as store:
-            run = store.latest(thread) if prefix is None else store.load(prefix)
+        store = Store(path)
+        run = store.latest(thread) if prefix is None else store.load(prefix)
     except StoreError as error:
         raise ReadError(str(error)) from None
     if thread is not None and run.thread_id != thread:

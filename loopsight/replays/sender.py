@@ -12,6 +12,7 @@ from langchain_core.messages.tool import invalid_tool_call, tool_call
 
 from loopsight.records import ModelCall, ToolDefinition
 from loopsight.replays.variants import FORCING, Prompt, ReplayError
+from loopsight.words import model_name
 
 # A recorded setting, and the fields under which clients keep it. Only these are ever set, so a
 # file cannot move the endpoint or add a header.
@@ -31,7 +32,7 @@ class Sender:
     """A copy of `model` with the settings of `call`. `gaps` says what could not be matched."""
 
     def __init__(self, model: BaseChatModel, call: ModelCall) -> None:
-        self.name = _name_of(model)
+        self.name = model_name(model)
         self.gaps: list[str] = []
         self._binding: dict[str, Any] = {}
         if call.tool_choice:  # "any" is the spelling that every client knows.
@@ -86,11 +87,6 @@ class Sender:
         except Exception as error:
             raise ReplayError(f"{self.name} cannot take the recorded request: {error}") from error
         return partial(bound.invoke, messages, stop=self._stop)
-
-
-def _name_of(model: BaseChatModel) -> str:
-    names = (getattr(model, field, None) for field in ("model_name", "model", "model_id"))
-    return next((name for name in names if name and isinstance(name, str)), type(model).__name__)
 
 
 def _bare(name: str) -> str:

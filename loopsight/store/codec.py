@@ -1,13 +1,15 @@
 """Records as JSON data, by their field names. Both formats on disk are built on this.
 
 Reading ignores unknown fields and defaults missing ones, so a record can gain a field without
-a new format version. Renaming a field or changing its default needs one.
+a new format version. An optional enumeration can gain a value too, which reads as `None`.
+Renaming a field, changing its default, or a new value of any other enumeration (such as
+`Outcome`, `Status` or `Severity`) needs a new version.
 """
 
 import dataclasses
 import json
 from collections.abc import Callable, Mapping, Sequence
-from enum import Enum
+from enum import Enum, EnumType
 from functools import cache, partial
 from operator import attrgetter
 from types import NoneType, UnionType
@@ -125,6 +127,10 @@ def _decoder(hint: Any) -> Callable[[Any, Shared], Any]:
     if hint is Any:
         return lambda value, _: value
     if origin is UnionType and NoneType in arguments and len(arguments) == 2:
+        if isinstance(arguments[0], EnumType):
+            kind: Any = arguments[0]
+            known = {each.value: each for each in kind}
+            return lambda value, _: None if value is None else known.get(_expect(str, value))
         present = _decoder(arguments[0])
         return lambda value, shared: None if value is None else present(value, shared)
     if origin is dict:

@@ -8,13 +8,14 @@ import json
 import os
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 VERSION = 1
 APPLICATION_ID = int.from_bytes(b"Loop")
+SQLITE_HEADER = b"SQLite format 3\0"
 
 MIGRATIONS: Sequence[str] = (
     # Entry N takes a store from format N to N + 1. Once released, an entry never changes.
@@ -95,13 +96,23 @@ def reading(path: Path) -> Iterator[sqlite3.Connection]:
         if _is_there(path):
             with closing(_open_to_read(path)) as db:
                 db.execute("BEGIN")
-                if _version(db, path):
-                    yield db
+                if version := _version(db, path):
+                    with nullcontext(db) if version == VERSION else _migrated(db, version) as view:
+                        yield view
                     return
         with closing(sqlite3.connect(":memory:", isolation_level=None)) as db:
             _migrate(db, 0)
             db.execute("UPDATE meta SET revision = 0")
             yield db
+
+
+@contextmanager
+def _migrated(db: sqlite3.Connection, version: int) -> Iterator[sqlite3.Connection]:
+    """A temporary copy in the current format. Only a writer migrates the file itself."""
+    with closing(sqlite3.connect("", isolation_level=None)) as copy:
+        db.backup(copy)
+        _migrate(copy, version)
+        yield copy
 
 
 @contextmanager

@@ -23,28 +23,22 @@ class Filters(TypedDict, total=False):
     """A run's id for its sub-agents' runs, `False` for top-level runs, `True` for the rest."""
 
 
-_LIKE = r"LIKE :search ESCAPE '\'"
-_IN_JSON = rf"pieces.kind = {MESSAGE} AND body LIKE :search_json ESCAPE '\'"
-_NAMED = f"runs.id {_LIKE} OR agent {_LIKE} OR thread_id {_LIKE} OR model {_LIKE}"
+def _has(column: str, text: str = "search") -> str:
+    return rf"({column} LIKE :{text}_hint AND {column} LIKE :{text} ESCAPE '\')"
+
+
+_IN_JSON = f"pieces.kind = {MESSAGE} AND {_has('body', 'search_json')}"
+_NAMED = " OR ".join(map(_has, ("runs.id", "agent", "thread_id", "model")))
 # The JSON is searched as it is stored, which is quick, and then without JSON's own words.
 _FOUND = f"""
     {_NAMED}
-    OR EXISTS (SELECT 1 FROM run_tools WHERE run = runs.key AND tool {_LIKE})
-    OR EXISTS (SELECT 1 FROM run_causes WHERE run = runs.key AND cause {_LIKE})
+    OR EXISTS (SELECT 1 FROM run_tools WHERE run = runs.key AND {_has("tool")})
+    OR EXISTS (SELECT 1 FROM run_causes WHERE run = runs.key AND {_has("cause")})
     OR EXISTS (
         SELECT 1 FROM holds CROSS JOIN pieces ON piece = pieces.id CROSS JOIN json_tree(body)
-        WHERE run = runs.key AND {_IN_JSON} AND fullkey != '$.role' AND atom {_LIKE}
+        WHERE run = runs.key AND {_IN_JSON} AND fullkey != '$.role' AND {_has("atom")}
     )
 """
-CANDIDATES = f"""
-    runs.key IN (
-        SELECT key FROM runs WHERE {_NAMED}
-        UNION ALL SELECT run FROM run_tools WHERE tool {_LIKE}
-        UNION ALL SELECT run FROM run_causes WHERE cause {_LIKE}
-        UNION ALL SELECT run FROM pieces CROSS JOIN holds ON piece = pieces.id WHERE {_IN_JSON}
-    )
-"""
-"""Narrows a search with one pass over each table, which beats a look at every run."""
 
 _CONDITIONS = {
     "agent": "agent = :agent",
@@ -61,6 +55,8 @@ _CONDITIONS = {
     "search": _FOUND,
 }
 _LONGEST_SEARCH = 2000  # SQLite refuses patterns of 50,000 bytes.
+_COMMON_FIRST = '_%" etaoinsrlcdhum:,p0123456789.fgywbvk'
+_SHORTEST_HINT = 4
 
 
 def where(filters: Filters) -> tuple[str, dict[str, Any]]:
@@ -77,8 +73,35 @@ def where(filters: Filters) -> tuple[str, dict[str, Any]]:
     if search := values.get("search"):
         # A NUL would end the pattern early, and then match more than was asked for.
         search = str(search)[:_LONGEST_SEARCH].replace("\0", "\ufffd")
-        values |= {"search": _pattern(search), "search_json": _pattern(dumps(search)[1:-1])}
+        for name, text in (("search", search), ("search_json", dumps(search)[1:-1])):
+            values |= {name: _pattern(text), f"{name}_hint": _hint(text)}
+        values["search_text"] = search
     return " AND ".join(conditions) or "1", values
+
+
+def candidates(columns: list[str]) -> str:
+    """Narrows a search with one pass over messages and `columns`. That beats a look at each run."""
+    sources = {"tool": "run FROM run_tools", "cause": "run FROM run_causes"}
+    queries = [
+        f"SELECT run FROM pieces CROSS JOIN holds ON piece = pieces.id WHERE {_IN_JSON}",
+        *(f"SELECT {sources.get(name, 'key FROM runs')} WHERE {_has(name)}" for name in columns),
+    ]
+    return f"runs.key IN ({' UNION ALL '.join(queries)})"
+
+
+def _hint(text: str) -> str:
+    """A pattern that matches whatever holds `text`, and is quicker to rule out.
+
+    LIKE stops at each place where a pattern's first character stands, and ESCAPE costs it more
+    on every row. So this starts at a rare character, and leaves `_` a wildcard.
+    """
+
+    def rarity(place: int) -> int:
+        found = _COMMON_FIRST.find(text[place].lower())
+        return len(_COMMON_FIRST) if found < 0 else found
+
+    start = max(range(max(len(text) - _SHORTEST_HINT, 0) + 1), key=rarity)
+    return f"%{text[start:].replace('%', '_')}%"
 
 
 def _pattern(text: str) -> str:

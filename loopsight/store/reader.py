@@ -5,18 +5,20 @@ import os
 import sqlite3
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any, Self, Unpack
+from typing import Any, Unpack
 
 from loopsight.records import Outcome, Run, RunKind, Severity
 from loopsight.store import statistics
 from loopsight.store.codec import encodable
 from loopsight.store.database import EACH, StoreError, absolute, default_path, reading
-from loopsight.store.filters import CANDIDATES, Filters, where
+from loopsight.store.filters import Filters, candidates, where
 from loopsight.store.loading import load_run
+from loopsight.store.names import Names, read_names
 from loopsight.store.summaries import Bucket, Facets, RunSummary, ToolStats
 
 _QUESTION_CHARS = 200
-_NEARBY = 2000
+_NEARBY = 1000
+_MAPPED_BYTES = 2**30
 _NEWEST_FIRST = "ORDER BY at DESC, key DESC"
 _COLUMNS = (
     *("id", "kind", "agent", "thread_id", "parent_id", "parent_tool_call", "resumes", "outcome"),
@@ -34,12 +36,7 @@ class Store:
 
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
         self.path = default_path() if path is None else absolute(path)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        """No connection outlives a call, so there is nothing to close."""
+        self._names: Names | None = None
 
     def __repr__(self) -> str:
         return f"Store({str(self.path)!r})"
@@ -61,7 +58,10 @@ class Store:
                 rows = _page(db, f"key IN ({nearby}) AND {condition}", values)
                 if len(rows) == limit:
                     return _summaries(db, rows)
-                condition = f"{CANDIDATES} AND {condition}"
+                db.execute(f"PRAGMA mmap_size = {_MAPPED_BYTES}")  # Saves copying each page.
+                names = self._names = read_names(db, self._names)
+                columns = names.columns_with(db, values["search_text"])
+                condition = f"{candidates(columns)} AND {condition}"
             return _summaries(db, _page(db, f"{earlier} AND {condition}", values))
 
     def each(self, **filters: Unpack[Filters]) -> Iterator[Run]:
@@ -104,7 +104,8 @@ class Store:
     def facets(self) -> Facets:
         """The agents, tools and causes that there are to filter by."""
         with reading(self.path) as db:
-            return statistics.facets(db)
+            names = self._names = read_names(db, self._names)
+        return Facets(list(names.agents), list(names.tools), list(names.causes))
 
     def tool_stats(self, **filters: Unpack[Filters]) -> list[ToolStats]:
         """Each registered or offered tool, by name, across the runs that pass `filters`."""

@@ -6,21 +6,9 @@ from collections import Counter, defaultdict
 
 from loopsight.records import Gate
 from loopsight.store.filters import Filters, where
-from loopsight.store.summaries import Bucket, Facets, ToolStats
+from loopsight.store.summaries import Bucket, ToolStats
 
 _WIDTHS = (1, 5, 15, 60, 300, 900, 1800, 3600, 3 * 3600, 6 * 3600, 12 * 3600, 86400)
-
-
-def facets(db: sqlite3.Connection) -> Facets:
-    def values(query: str) -> set[str]:
-        return {value for [value] in db.execute(query) if value}
-
-    tools = values("SELECT DISTINCT tool FROM run_tools")
-    return Facets(
-        sorted(values("SELECT DISTINCT agent FROM runs")),
-        sorted(tools | values("SELECT DISTINCT tool FROM run_causes")),
-        sorted(values("SELECT DISTINCT cause FROM run_causes")),
-    )
 
 
 def tool_stats(db: sqlite3.Connection, filters: Filters) -> list[ToolStats]:

@@ -1,31 +1,15 @@
 """Plain wording that all views share. It imports nothing heavy."""
 
-import json
 import re
 import shlex
-from collections.abc import Mapping
-from typing import Any
+import sys
 
 from loopsight.records import Usage
+from loopsight.words import plural as plural
+from loopsight.words import printable as printable
+from loopsight.words import signature as signature
 
 ID_LENGTH = 8
-
-# Controls, line separators, the marks that reorder or hide text, and lone surrogates. Joiners
-# stay, since emoji and several scripts need them.
-_UNSAFE = re.compile(
-    "[\x00-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u206f"
-    "\ud800-\udfff\ufeff\ufff9-\ufffb\ufffe\uffff\U000e0000-\U000e007f]"
-)
-
-
-def printable(text: str, *, multiline: bool = False) -> str:
-    r"""Spell out whatever could drive a terminal or forge a line, as `\n` or `\x1b`.
-
-    With `multiline`, line breaks stay and tabs become spaces.
-    """
-    if multiline:
-        return "\n".join(map(printable, text.replace("\r\n", "\n").expandtabs(4).split("\n")))
-    return text if text.isprintable() else _UNSAFE.sub(lambda m: ascii(m[0])[1:-1], text)
 
 
 def clip(text: str, limit: int = 80) -> str:
@@ -45,12 +29,18 @@ def short_id(run_id: str) -> str:
 def quoted(word: str) -> str:
     """`word` as an argument in a command that people may paste."""
     word = printable(word)
-    return word if re.fullmatch(r"\w[\w.:/#-]*|/[\w./#-]*", word) else shlex.quote(word)
+    if re.fullmatch(r"\w[\w.:/#-]*|/[\w./#-]*", word):
+        return word
+    return _quoted_for_windows(word) if sys.platform == "win32" else shlex.quote(word)
 
 
-def plural(count: int, noun: str) -> str:
-    """`1 message`, `2,000 messages`."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def _quoted_for_windows(word: str) -> str:
+    """cmd.exe keeps single quotes, and acts on `&` and `|` outside double ones."""
+    if re.fullmatch(r"[\w.\\][\w.:/\\#-]*", word):
+        return word
+    # A doubled quote keeps the shell inside the quotes. Backslashes before a quote are doubled.
+    inside = re.sub(r'(\\+)(?="|$)', r"\1\1", word).replace('"', '""')
+    return f'"{inside}"'
 
 
 def duration(seconds: float | None) -> str:
@@ -83,19 +73,3 @@ def cost(dollars: float | None) -> str:
     if 0 < dollars < 0.00005:
         return "<$0.0001"
     return f"${dollars:.4f}" if 0 < dollars < 1 else f"${dollars:,.2f}"
-
-
-def signature(name: str, arguments: Mapping[str, Any], limit: int | None = 80) -> str:
-    """`get_weather(city="Oslo")`, printable, with the arguments cut to `limit` characters."""
-    parts: list[str] = []
-    size = 0
-    for key, value in arguments.items():
-        if limit is not None and size > limit:
-            break
-        shown = value[: limit + 1] if limit is not None and isinstance(value, str) else value
-        parts.append(f"{key}={json.dumps(shown, ensure_ascii=False, default=str)}")
-        size += len(parts[-1])
-    inside = printable(", ".join(parts))
-    if limit is not None and len(inside) > limit:
-        inside = inside[: limit - 1] + "…"
-    return f"{printable(name)}({inside})"

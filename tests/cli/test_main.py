@@ -96,7 +96,7 @@ def test_a_missing_extra_is_named():
         require_extra("view", "The viewer", "json", "absent_module")
     assert (raised.value.exit_code, raised.value.message) == (
         2,
-        'The viewer needs absent_module. Install the extra: pip install "loopsight[view]"',
+        "The viewer needs Loopsight's `view` extra: pip install jinja2 starlette uvicorn",
     )
 
 

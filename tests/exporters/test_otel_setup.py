@@ -259,7 +259,7 @@ print("Sunny." in str(dict(event.attributes)), "Sunny." in chat.to_json())
 )
 def test_names_the_extra_that_is_missing(setup, monkeypatch, module, extra):
     monkeypatch.setitem(sys.modules, module, None)
-    with collector() as server, pytest.raises(ImportError, match=rf"loopsight\[{extra}\]"):
+    with collector() as server, pytest.raises(ImportError, match=f"`{extra}` extra: pip"):
         setup(server.url, prometheus_port=0)
 
 

@@ -39,3 +39,23 @@ def test_a_store_of_format_1_is_read_and_written(path, store):
     assert list(store.each()) == runs
     save(path, chat("new", at=2e9))
     assert list(store.each()) == [*runs, chat("new", at=2e9)]
+
+
+def test_an_earlier_store_reads_as_the_current_format_and_is_left_alone(path, store, monkeypatch):
+    run = chat("a")
+    save(path, run)
+    before = path.read_bytes()
+    added = "ALTER TABLE runs ADD COLUMN extra DEFAULT 7"
+    monkeypatch.setattr(database, "MIGRATIONS", (*database.MIGRATIONS, added))
+    monkeypatch.setattr(database, "VERSION", database.VERSION + 1)
+    with database.reading(path) as db:
+        assert db.execute("SELECT id, extra FROM runs").fetchall() == [("a", 7)]
+    assert (store.latest(), path.read_bytes()) == (run, before)
+
+
+def test_a_new_value_is_unknown_where_it_is_optional_and_refused_elsewhere():
+    data = jsonl.to_json(chat("a"))
+    data["model_calls"][0]["decision"] = "handed_off"
+    assert jsonl.from_json(data) == chat("a")
+    with pytest.raises(jsonl.FormatError, match="outcome"):
+        jsonl.from_json(data | {"outcome": "handed_off"})

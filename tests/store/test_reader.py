@@ -226,3 +226,22 @@ def test_the_default_path(monkeypatch, tmp_path):
     assert default_path() == tmp_path / "elsewhere.db"
     monkeypatch.delenv("LOOPSIGHT_STORE")
     assert default_path() == tmp_path / ".loopsight" / "runs.db"
+
+
+def test_search_and_facets_see_names_that_were_written_since(path, store, monkeypatch):
+    monkeypatch.setattr("loopsight.store.reader._NEARBY", 1)
+    save(path, chat("1", agent="Billing"))
+    assert (ids(store.runs(search="bILL")), store.runs(search="triage")) == (["1"], [])
+    save(path, chat("2", agent="triage"))
+    assert ids(store.runs(search="triage")) == ["2"]
+    assert store.facets().agents == ["Billing", "triage"]
+
+
+def test_search_finds_each_part_of_a_text_and_nothing_like_it(path, store):
+    text = 'the 5% "Quiz"_a\\b É'
+    save(path, chat("x", text, "."), chat("y", text.replace("%", "-").replace("_", "-"), "."))
+    other = text.replace("%", "-").replace("_", "-")
+    for start in range(len(text)):
+        for end in range(start + 1, len(text) + 1):
+            part = text[start:end]
+            assert ids(store.runs(search=part)) == (["y", "x"] if part in other else ["x"])

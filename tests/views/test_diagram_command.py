@@ -79,7 +79,7 @@ def test_a_png_names_its_extra(run, monkeypatch):
     monkeypatch.setitem(sys.modules, "resvg_py", None)
     result = draw("-o", "loop.png")
     assert result.exit_code == 2
-    assert "loopsight[png]" in result.stderr
+    assert "pip install resvg-py" in result.stderr
 
 
 def test_a_png_never_goes_to_a_terminal(run, monkeypatch, capsys):

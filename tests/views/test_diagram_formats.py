@@ -118,7 +118,7 @@ def test_a_png_warns_on_a_system_without_fonts(plain, monkeypatch):
 
 def test_a_png_names_its_extra_and_leaves_no_file(plain, monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "resvg_py", None)
-    with pytest.raises(ImportError, match=r"loopsight\[png\]"):
+    with pytest.raises(ImportError, match="pip install resvg-py"):
         diagram(plain).save(tmp_path / "run.png")
     assert not (tmp_path / "run.png").exists()
 

@@ -63,7 +63,7 @@ def test_attempts_share_their_turns_block():
 def test_a_blocked_call_never_reaches_the_tools():
     assert [line for line in said(runs.blocked()) if "add(" in line] == [
         "Note over A,T: add(a=1, b=2)<br/>"
-        "blocked: over a limit in ToolCallLimitMiddleware.after_model"
+        "blocked: over the limit in ToolCallLimitMiddleware.<br/>after_model"
     ]
 
 

@@ -74,7 +74,7 @@ def test_a_damaged_store_is_reported_and_left_alone(tmp_path):
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "uvicorn", None)
     result = view()
-    assert (result.exit_code, 'pip install "loopsight[view]"' in result.stderr) == (2, True)
+    assert (result.exit_code, "pip install jinja2 starlette" in result.stderr) == (2, True)
 
 
 def test_save_writes_the_latest_run(tmp_path):

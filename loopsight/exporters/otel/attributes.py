@@ -3,6 +3,7 @@
 The SDK spends microseconds on every attribute, so zeros and defaults are left out.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from loopsight import conventions as names
@@ -95,7 +96,7 @@ def model_start(run: Run, call: ModelCall) -> Attributes:
     )
 
 
-def model_end(run: Run, call: ModelCall) -> Attributes:
+def model_end(run: Run, call: ModelCall, shown: Callable[[str], str]) -> Attributes:
     found = told(
         {
             names.TURN: call.turn,
@@ -120,9 +121,11 @@ def model_end(run: Run, call: ModelCall) -> Attributes:
     )
     if reply := call.reply:
         if reply.calls:
-            found[names.TOOLS_REQUESTED] = names.join([each.name for each in reply.calls])
+            found[names.TOOLS_REQUESTED] = names.join([shown(each.name) for each in reply.calls])
         if reply.invalid_calls:
-            found[names.TOOLS_INVALID] = names.join([each.name for each in reply.invalid_calls])
+            found[names.TOOLS_INVALID] = names.join(
+                [shown(each.name) for each in reply.invalid_calls]
+            )
     if call.tools_registered not in (None, call.tools_offered):
         found[names.TOOLS_REGISTERED] = names.join(call.tools_registered or [])
     if call.inside_tool is not None:  # Its parent is not the run's span.
@@ -143,11 +146,11 @@ def model_end(run: Run, call: ModelCall) -> Attributes:
     return found
 
 
-def tool_start(run: Run, call: ToolCall) -> Attributes:
+def tool_start(run: Run, call: ToolCall, name: str) -> Attributes:
     return told(
         {
             names.OPERATION: names.EXECUTE_TOOL,
-            names.TOOL: call.name,
+            names.TOOL: name,
             names.TOOL_CALL_ID: call.id,
             names.TOOL_TYPE: tool_type(call),
             names.AGENT: run.agent,

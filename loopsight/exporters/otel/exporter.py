@@ -1,7 +1,6 @@
 """The exporter, which hands each run to its spans and its metrics."""
 
 from collections.abc import Callable, Hashable
-from threading import RLock
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -10,27 +9,20 @@ from opentelemetry.metrics import MeterProvider
 from opentelemetry.trace import TracerProvider
 
 from loopsight import health
+from loopsight.checks import flag
 from loopsight.exporters.base import Exporter
 from loopsight.exporters.otel import content
 from loopsight.exporters.otel.instruments import Instruments
+from loopsight.exporters.otel.locking import ForkSafe
 from loopsight.exporters.otel.metrics import RunMetrics
 from loopsight.exporters.otel.spans import RunSpans, Tracing
 from loopsight.exporters.otel.waiting import finish_within
-from loopsight.process import after_fork
 from loopsight.records import Finding, ModelCall, Run, ToolCall
 
 T = TypeVar("T")
 _tracings: WeakKeyDictionary[Any, Tracing] = WeakKeyDictionary()
 _instruments: WeakKeyDictionary[Any, Instruments] = WeakKeyDictionary()
-_lock = RLock()
-
-
-def _new_lock() -> None:
-    global _lock
-    _lock = RLock()
-
-
-after_fork(_new_lock)
+_guard = ForkSafe()
 
 
 class OTelExporter(Exporter):
@@ -64,11 +56,10 @@ class OTelExporter(Exporter):
         ):
             if not isinstance(given, kind | None):
                 raise TypeError(f"{name} must be a {kind.__name__}, not {type(given).__name__}")
-        if not isinstance(legacy_metrics, bool):
-            raise TypeError(f"legacy_metrics must be True or False, not {legacy_metrics!r}")
         self._tracer_provider, self._meter_provider = tracer_provider, meter_provider
         self._capture = content.choose(capture_content)
-        self._legacy = legacy_metrics
+        self.capture_content = any(self._capture)
+        self._legacy = flag("legacy_metrics", legacy_metrics)
         self._spans: dict[str, RunSpans] = {}
         self._metrics: dict[str, RunMetrics] = {}
         self._find_instruments()  # So that the count of drops exists before the first drop.
@@ -140,7 +131,7 @@ class OTelExporter(Exporter):
             if spans := self._spans.pop(run.id, None):
                 spans.run_ended()
 
-    def flush(self, timeout: float) -> bool:
+    def flush(self, timeout: float = 10.0) -> bool:
         providers = (
             self._tracer_provider or trace.get_tracer_provider(),
             self._meter_provider or metrics.get_meter_provider(),
@@ -160,6 +151,6 @@ def is_real(provider: object) -> bool:
 def _shared(cache: WeakKeyDictionary[Any, T], provider: Any, make: Callable[[Any], T]) -> T:
     """One for each provider: the SDK ignores a second callback for a counter's name."""
     if (found := cache.get(provider)) is None:
-        with _lock:
+        with _guard.lock:
             found = cache[provider] = cache.get(provider) or make(provider)
     return found

@@ -4,14 +4,13 @@ from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
-from threading import RLock
 
 from opentelemetry.metrics import CallbackOptions, Histogram, MeterProvider, Observation
 
 from loopsight import __version__, health
 from loopsight import conventions as names
 from loopsight.conventions import Metric
-from loopsight.process import after_fork
+from loopsight.exporters.otel.locking import ForkSafe
 
 Values = tuple[str | None, ...]
 """The values of a metric's labels, in their order."""
@@ -22,15 +21,7 @@ _MOST_SERIES = 1900  # For each metric. The SDK's own limit, which drops every l
 _LONGEST_VALUE = 128
 _MOST_DEFERRED = 10_000
 _SOURCES = ("Capture", "OTelExporter", "StoreExporter", "StructlogExporter", "spans", "metrics")
-_lock = RLock()
-
-
-def _new_lock() -> None:
-    global _lock
-    _lock = RLock()
-
-
-after_fork(_new_lock)
+_guard = ForkSafe()
 
 
 class Instruments:
@@ -71,7 +62,7 @@ class Instruments:
 
     def add(self, metric: Metric, values: Values, amount: float = 1) -> None:
         sums = self._sums[metric.name]
-        with _lock:
+        with _guard.lock:
             if values not in sums:
                 if len(sums) >= _MOST_SERIES:
                     values = _overflow(metric, values)

@@ -15,15 +15,15 @@ from opentelemetry.sdk.metrics.export import (
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
 
-from loopsight import health
+from loopsight import extras, health
 
 _CLASSES = {
     "traces": ("trace_exporter", "OTLPSpanExporter"),
     "metrics": ("metric_exporter", "OTLPMetricExporter"),
 }
 _PROTOCOLS = {
-    "http/protobuf": ("http", "Install Loopsight's `otlp` extra: loopsight[otlp]."),
-    "grpc": ("grpc", "Install opentelemetry-exporter-otlp-proto-grpc."),
+    "http/protobuf": ("http", extras.missing("otlp", "OTLP over HTTP")),
+    "grpc": ("grpc", "OTLP over gRPC needs: pip install opentelemetry-exporter-otlp-proto-grpc"),
 }
 
 
@@ -51,7 +51,7 @@ def exporter_class(signal: str) -> tuple[Any, bool]:
     try:
         found = import_module(f"opentelemetry.exporter.otlp.proto.{transport}.{module}")
     except ImportError as error:
-        raise ImportError(f"Sending OTLP over {protocol} needs a package. {advice}") from error
+        raise ImportError(advice) from error
     return getattr(found, name), transport == "http"
 
 

@@ -15,6 +15,7 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 
 from loopsight import health, pricing
+from loopsight.checks import flag
 from loopsight.exporters.otel import otlp, prometheus
 from loopsight.exporters.otel.exporter import OTelExporter, is_real
 from loopsight.exporters.otel.instruments import Instruments
@@ -56,8 +57,7 @@ def setup_otel(
     for name, value in (("prometheus_host", prometheus_host), ("service_name", service_name)):
         if not isinstance(value, str | None):
             raise TypeError(f"{name} must be a string, not {type(value).__name__}")
-    if not isinstance(metrics, bool):
-        raise TypeError(f"metrics must be True or False, not {metrics!r}")
+    flag("metrics", metrics)
     if prometheus_port is not None and not metrics:
         raise ValueError("prometheus_port serves metrics, so it cannot go with metrics=False")
     spans_to, metrics_to = _routes(endpoint, prometheus_port is not None, metrics)

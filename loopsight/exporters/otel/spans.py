@@ -9,6 +9,7 @@ from opentelemetry.trace import Link, Span, SpanContext, SpanKind, StatusCode, T
 
 from loopsight import __version__, health
 from loopsight import conventions as names
+from loopsight.exporters import naming
 from loopsight.exporters.clipping import Budget
 from loopsight.exporters.otel import attributes, content, scope
 from loopsight.records import Failure, ModelCall, Outcome, Run, Status, ToolCall
@@ -55,6 +56,9 @@ class RunSpans:
         self._span = self._start(run, run.agent, attributes.run_start(run), parent, links=links)
         self._context = trace.set_span_in_context(self._span, parent)
 
+    def _name(self, tool: str) -> str:
+        return tool if self._capture.on_spans else naming.tool_name(self._run, tool)
+
     def _parent(self) -> context.Context | None:
         run = self._run
         outer = self._tracing.open.get(run.parent_id) if run.parent_id else None
@@ -97,7 +101,7 @@ class RunSpans:
             self._turn_spans[call.turn] = call.span_id
         try:
             if span.is_recording():
-                span.set_attributes(attributes.model_end(self._run, call))
+                span.set_attributes(attributes.model_end(self._run, call, self._name))
                 if call.error:
                     self._fail(span, call.error)
                 if self._capture.on_spans:
@@ -114,7 +118,8 @@ class RunSpans:
             advice = "Content in events needs a newer opentelemetry-api. Use SPAN_ONLY, or upgrade."
             health.warn_once("no-logs-api", advice)
             return
-        details = attributes.model_start(self._run, call) | attributes.model_end(self._run, call)
+        details = attributes.model_start(self._run, call)
+        details |= attributes.model_end(self._run, call, self._name)
         get_logger(names.SCOPE, __version__).emit(
             event_name=names.DETAILS_EVENT,
             timestamp=_nanoseconds(call.ended_at),
@@ -123,7 +128,8 @@ class RunSpans:
         )
 
     def tool_started(self, call: ToolCall) -> None:
-        span = self._start(call, call.name, attributes.tool_start(self._run, call), self._context)
+        name = self._name(call.name)
+        span = self._start(call, name, attributes.tool_start(self._run, call, name), self._context)
         self._tools[call.index] = span
         if call.attempts and call.status is Status.PENDING:  # Otherwise nothing is about to run.
             scope.enter(span, call)
@@ -167,7 +173,8 @@ class RunSpans:
             if call.alteration:
                 span.add_event(names.ALTERED_EVENT, attributes.alteration(call), at)
         for finding in run.findings:  # Last, since the SDK drops the oldest of too many events.
-            details = attributes.finding(finding)
+            shown = finding if self._capture.on_spans else naming.finding(run, finding)
+            details = attributes.finding(shown)
             if self._capture.on_spans and finding.evidence:
                 details[names.EVIDENCE] = Budget().text(finding.evidence)
             span.add_event(names.FINDING_EVENT, details, at)

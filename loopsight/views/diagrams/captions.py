@@ -5,7 +5,6 @@ from loopsight.records import (
     Finding,
     ModelCall,
     Outcome,
-    Reason,
     Run,
     Status,
     ToolCall,
@@ -14,20 +13,10 @@ from loopsight.records import (
 from loopsight.views import text
 from loopsight.views.diagrams import labels
 from loopsight.views.diagrams.labels import Lines, Tone, joined, short, tally, wrap
+from loopsight.words import REASONS, failure
 
 # Columns: beside the user, between the agent and the model, and from the agent to the tools.
 NARROW, MEDIUM, WIDE = 28, 44, 60
-
-_REASONS = {
-    Reason.RAISED: "raised",
-    Reason.RETURNED_ERROR: "returned an error",
-    Reason.INVALID_ARGUMENTS: "invalid arguments",
-    Reason.UNKNOWN_TOOL: "unknown tool",
-    Reason.REJECTED: "rejected by a reviewer",
-    Reason.LIMIT: "over a limit",
-    Reason.ANSWERED: "answered in its place",
-    Reason.REMOVED: "removed",
-}
 
 
 def opening(run: Run) -> Lines:
@@ -81,7 +70,7 @@ def request(run: Run, call: ModelCall) -> Lines:
 def reply(call: ModelCall) -> Lines:
     message = call.reply
     if call.decision is Decision.ERROR:
-        lines = wrap(labels.failure(call.error) if call.error else "error", MEDIUM, 2, Tone.ERROR)
+        lines = wrap(failure(call.error) if call.error else "error", MEDIUM, 2, Tone.ERROR)
     elif call.decision is Decision.FINAL:
         said = message and (message.text or message.refusal)
         words = f"final: {said}" if said and call.turn else said or "final answer"
@@ -112,8 +101,8 @@ def result(call: ToolCall, mark: str) -> Lines:
         size = "" if call.result_chars is None else text.plural(call.result_chars, "character")
         lines = wrap(mark + ((call.result or "").strip() or joined("ok", size)), WIDE, 2)
     else:
-        reason = _REASONS[call.reason] if call.reason else "error"
-        detail = labels.failure(call.error) if call.error else call.result
+        reason = REASONS[call.reason] if call.reason else "error"
+        detail = failure(call.error) if call.error else call.result
         lines = wrap(mark + (f"{reason}: {detail}" if detail else reason), WIDE, 2, Tone.ERROR)
     facts = joined(_time(call.duration), call.attempts > 1 and f"{call.attempts} attempts")
     lines += wrap(facts, WIDE, 1, Tone.QUIET)
@@ -127,7 +116,7 @@ def fate(run: Run, call: ToolCall) -> tuple[Lines, Tone]:
     """What became of a call that no tool of the agent's answered."""
     tone = Tone.QUIET if call.status is Status.OK else Tone.WARNING
     if call.status is Status.BLOCKED:
-        words = f"blocked: {_REASONS[call.reason]}" if call.reason else "blocked"
+        words = f"blocked: {REASONS[call.reason]}" if call.reason else "blocked"
         words += f" in {call.blocked_by}" if call.blocked_by else ""
     elif call.status is Status.PENDING:
         words = "pending: started, with no result" if call.attempts else "pending: not run"

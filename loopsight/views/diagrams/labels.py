@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from enum import StrEnum
 from typing import NamedTuple
 
-from loopsight.records import Failure, Finding, Outcome, Run, RunKind, Severity
+from loopsight.records import Finding, Outcome, Run, RunKind, Severity
 from loopsight.views import text
 
 
@@ -92,10 +92,6 @@ def short(name: str, width: int = 32) -> str:
 
 def joined(*parts: object) -> str:
     return " · ".join(str(part) for part in parts if part)
-
-
-def failure(error: Failure) -> str:
-    return f"{error.type}: {error.message}" if error.message else error.type
 
 
 def tone_of(finding: Finding) -> Tone:

@@ -4,6 +4,7 @@ import unicodedata
 import warnings
 from collections.abc import Callable
 
+from loopsight import extras
 from loopsight.views.diagrams.canvas import Canvas
 
 _LONGEST_SIDE = 16_000
@@ -15,9 +16,7 @@ def rasterise(canvas: Canvas) -> bytes:
     try:
         from resvg_py import svg_to_bytes
     except ImportError as error:
-        raise ImportError(
-            'PNG needs resvg-py. Install the extra: pip install "loopsight[png]"'
-        ) from error
+        raise ImportError(extras.missing("png", "PNG")) from error
 
     def render(picture: Canvas, zoom: float = 1) -> bytes:
         return bytes(svg_to_bytes(svg_string=picture.svg(), zoom=zoom))

@@ -24,6 +24,7 @@ from loopsight.views.terminal.lines import (
 )
 from loopsight.views.terminal.messages import message_rows, setup_rows
 from loopsight.views.terminal.steps import Row
+from loopsight.words import failure
 
 _TURNS_AT_EACH_END = 15
 _MARGIN = Part("  ")
@@ -136,7 +137,7 @@ class Loop:
     def _attempt_rows(self, call: ModelCall) -> Iterator[Row]:
         for number, attempt in enumerate(call.earlier_attempts, 1):
             if attempt.error:
-                fate = steps.failure(attempt.error, self._content)
+                fate = failure(attempt.error, self._content)
             elif attempt.reply and self._content:
                 fate = f"replaced: {steps.message_text(attempt.reply, self._uncut)}"
             else:
@@ -211,7 +212,7 @@ def _ending(run: Run) -> str:
         case Outcome.LIMIT:
             ending = f"Stopped by {steps.limit_name(run)}{place}."
         case Outcome.ERROR:
-            ending = f"Failed{place}" + (f": {steps.failure(run.error)}" if run.error else ".")
+            ending = f"Failed{place}" + (f": {failure(run.error)}" if run.error else ".")
         case _:
             ending = f"Ended early{place}." if place else ""
     return text.clip(ending, 500)

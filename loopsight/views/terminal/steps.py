@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from loopsight.records import (
     Decision,
-    Failure,
     Message,
     ModelCall,
     Outcome,
@@ -31,21 +30,13 @@ from loopsight.views.terminal.lines import (
     joined,
     preview,
 )
+from loopsight.words import REASONS, failure
 
 _LABEL_WIDTH = 10
 _WIDEST = 400
 """No terminal shows more of a call's arguments on one line."""
 _OUTCOME_STYLES = {Outcome.COMPLETED: GOOD, Outcome.ERROR: BAD, Outcome.LIMIT: BAD}
 _LIMITS = {"recursion": "recursion", "model_calls": "model-call", "tool_calls": "tool-call"}
-_REASONS = {
-    Reason.RETURNED_ERROR: "returned an error",
-    Reason.INVALID_ARGUMENTS: "invalid arguments",
-    Reason.UNKNOWN_TOOL: "no such tool",
-    Reason.REJECTED: "rejected by the reviewer",
-    Reason.LIMIT: "over the limit",
-    Reason.ANSWERED: "answered without running",
-    Reason.REMOVED: "removed",
-}
 
 
 class Row(NamedTuple):
@@ -89,10 +80,6 @@ def spent(call: ModelCall) -> str:
         text.cost(call.cost),
         call.cached and "from the cache",
     )
-
-
-def failure(error: Failure, content: bool = True) -> str:
-    return f"{error.type}: {error.message}" if error.message and content else error.type
 
 
 def request_text(request: Request | ToolCall, content: bool, uncut: bool = False) -> str:
@@ -155,7 +142,7 @@ def result_row(call: ToolCall, content: bool, *facts: object, named: bool = Fals
     if not result and call.result_chars is not None:
         result = text.plural(call.result_chars, "character") if call.result_chars else "(empty)"
     notes = aside(
-        call.reason and _REASONS.get(call.reason),
+        call.reason and call.reason is not Reason.RAISED and REASONS[call.reason],
         call.blocked_by and call.blocked_by != "tools" and f"in {call.blocked_by}",
         call.kind is ToolKind.PROVIDER and "run by the provider",
         call.kind is ToolKind.STRUCTURED_OUTPUT and "structured output",

@@ -1,0 +1,15 @@
+import re
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from loopsight import extras
+
+
+@pytest.mark.parametrize("extra", extras.PACKAGES)
+def test_the_advice_names_the_packages_of_the_extra(extra):
+    project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text("utf-8"))
+    required = project["project"]["optional-dependencies"][extra]
+    packages = " ".join(re.match(r"[\w-]+", each)[0] for each in required)
+    assert extras.missing(extra, "This").endswith(f"`{extra}` extra: pip install {packages}")
