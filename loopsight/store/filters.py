@@ -79,14 +79,26 @@ def where(filters: Filters) -> tuple[str, dict[str, Any]]:
     return " AND ".join(conditions) or "1", values
 
 
-def candidates(columns: list[str]) -> str:
+def candidates(text: str, columns: list[str]) -> str:
     """Narrows a search with one pass over messages and `columns`. That beats a look at each run."""
     sources = {"tool": "run FROM run_tools", "cause": "run FROM run_causes"}
+    in_json = f"pieces.kind = {MESSAGE} AND {_has(_body_for(text), 'search_json')}"
     queries = [
-        f"SELECT run FROM pieces CROSS JOIN holds ON piece = pieces.id WHERE {_IN_JSON}",
+        f"SELECT run FROM pieces CROSS JOIN holds ON piece = pieces.id WHERE {in_json}",
         *(f"SELECT {sources.get(name, 'key FROM runs')} WHERE {_has(name)}" for name in columns),
     ]
     return f"runs.key IN ({' UNION ALL '.join(queries)})"
+
+
+def _body_for(text: str) -> str:
+    """A message's JSON without its own words that hold `text`, which would match every run."""
+    body, wanted = "body", text.lower()
+    if any(wanted in word for word in ("role", "user", "assistant", "tool")):
+        body = "substr(body, instr(body, ','))"  # The role comes first.
+    for key in ("text", "calls", "call_id", "name", "arguments"):
+        if wanted in key:
+            body = f"""replace({body}, '"{key}":', '')"""
+    return body
 
 
 def _hint(text: str) -> str:

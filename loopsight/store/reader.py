@@ -60,8 +60,8 @@ class Store:
                     return _summaries(db, rows)
                 db.execute(f"PRAGMA mmap_size = {_MAPPED_BYTES}")  # Saves copying each page.
                 names = self._names = read_names(db, self._names)
-                columns = names.columns_with(db, values["search_text"])
-                condition = f"{candidates(columns)} AND {condition}"
+                text = values["search_text"]
+                condition = f"{candidates(text, names.columns_with(db, text))} AND {condition}"
             return _summaries(db, _page(db, f"{earlier} AND {condition}", values))
 
     def each(self, **filters: Unpack[Filters]) -> Iterator[Run]:

@@ -59,7 +59,9 @@ def test_filters(filled, filters, expected, nearby, monkeypatch):
     assert ids(filled.runs(**filters)) == expected.split()
 
 
-@pytest.mark.parametrize("text", ["%", "_", "\\", '"', "' OR 1 --", "a\nb", "杭州", "role", "user"])
+@pytest.mark.parametrize(
+    "text", ["%", "_", "\\", '"', "' OR 1 --", "a\nb", "杭州", "role", "user", "text", '"text":']
+)
 @pytest.mark.parametrize("nearby", [1, 1000])
 def test_search_text_stays_text(path, store, text, nearby, monkeypatch):
     monkeypatch.setattr("loopsight.store.reader._NEARBY", nearby)
