@@ -1,0 +1,26 @@
+"""Run every benchmark. Each is also a module of its own, most with options."""
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+RESULTS, PLOT = "build/overhead.json", "docs/images/overhead.png"
+
+Path("build").mkdir(exist_ok=True)
+with tempfile.TemporaryDirectory() as folder:
+    large_store = ["--path", str(Path(folder, "runs.db"))]
+    for name, *arguments in [
+        ["overhead", "--json", RESULTS],
+        ["overhead.report", RESULTS, PLOT],
+        ["growth"],
+        ["startup"],
+        ["commands", *large_store],
+        ["viewer", *large_store],
+        ["store", *large_store],
+        ["diagnosis"],
+        ["readers"],
+        ["memory"],
+    ]:
+        print(f"\n== {name}", flush=True)
+        subprocess.run([sys.executable, "-m", f"benchmarks.{name}", *arguments], check=True)
