@@ -28,6 +28,8 @@ class Rule:
     fix: str = field(repr=False)
     severity: str = field(repr=False)
     """In words: when it is an error, a warning or information."""
+    severities: tuple[Severity, ...] = field(repr=False)
+    """Those that it can have in `run.findings`. Empty if it only answers `why`."""
     explains: tuple[str, ...] = field(default=(), repr=False)
     """Its symptoms: causes that are not reported beside it at the same turn or call."""
     run_wide: bool = field(default=False, repr=False)

@@ -9,6 +9,7 @@ from langgraph.prebuilt import ToolNode
 from pydantic import BaseModel
 
 from loopsight import observe
+from loopsight.diagnosis import CAUSES
 from loopsight.exporters import MemoryExporter
 from loopsight.records.content import bare_run
 from tests.support.agents import QUESTION, agent_with, get_weather
@@ -40,6 +41,7 @@ def graph_run(graph, config=None):
 
 def _checked(run):
     """Every run also shows that content stays in the evidence, and that `why` needs none."""
+    assert [f for f in run.findings if f.severity not in CAUSES[f.cause].severities] == []
     bare = bare_run(run)
     for tool in run.tools:
         why = bare.why(tool.name)

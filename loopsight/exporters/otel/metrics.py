@@ -46,7 +46,7 @@ class RunMetrics:
             to.add(names.DECISIONS, (agent, decision), 0)
         for cause, rule in CAUSES.items():
             for severity in Severity:
-                if severity in rule.severity.lower():  # The rule names those that it can have.
+                if severity in rule.severities:
                     to.add(names.FINDINGS, (agent, cause, severity), 0)
         self._seed_tool(names.OTHER)
 

@@ -17,6 +17,7 @@ RULE = Rule(
     fix='Keep each call with its results: trim with trim_messages(start_on="human"), and answer '
     "every pending call with a ToolMessage before adding new input.",
     severity="An error if the request failed; otherwise a warning.",
+    severities=(Severity.ERROR, Severity.WARNING),
     explains=("model-error",),
 )
 

@@ -14,6 +14,7 @@ RULE = Rule(
     example='get_weather(city="Oslo") -> Sunny in Oslo',
     fix="Nothing to fix.",
     severity="Only answers `why`.",
+    severities=(),
 )
 
 

@@ -13,6 +13,7 @@ RULE = Rule(
     example='@tool(response_format="content_and_artifact")\ndef search(query): return "", rows',
     fix="Return what the model needs as the content, the first item of the pair.",
     severity="A warning.",
+    severities=(Severity.WARNING,),
 )
 
 

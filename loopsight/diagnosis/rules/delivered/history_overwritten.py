@@ -15,6 +15,7 @@ RULE = Rule(
     example="class State(TypedDict):\n    messages: list",
     fix="Declare messages: Annotated[list, add_messages], or use MessagesState.",
     severity="An error; a warning where the graph's state cannot be seen.",
+    severities=(Severity.ERROR, Severity.WARNING),
     explains=("broken-history", "result-altered", "model-error", "repeated-call", "step-limit"),
     run_wide=True,
 )

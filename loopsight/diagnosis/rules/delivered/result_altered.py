@@ -15,6 +15,7 @@ RULE = Rule(
     fix="Have that step spare the newest results (keep=...), or make the tool return less.",
     severity="A warning; info for redaction, for an edit that keeps most of the text, for a "
     "result moved to a file, and where another node's model came next.",
+    severities=(Severity.WARNING, Severity.INFO),
 )
 
 

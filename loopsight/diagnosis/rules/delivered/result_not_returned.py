@@ -14,6 +14,7 @@ RULE = Rule(
     fix='Lead back to the model: graph.add_edge("tools", "assistant").',
     severity="A warning; info where that is by design, as with `return_direct`, a hand-off or a "
     "middleware that ends the run.",
+    severities=(Severity.WARNING, Severity.INFO),
 )
 
 

@@ -13,6 +13,7 @@ RULE = Rule(
     fix="Invoke the agent again with the same thread_id: with Command(resume=...) after "
     "interrupt(), or with None after interrupt_before. Both need a checkpointer.",
     severity="Info.",
+    severities=(Severity.INFO,),
 )
 
 

@@ -13,6 +13,7 @@ RULE = Rule(
     example='ToolCallLimitMiddleware(tool_name="search", run_limit=1)',
     fix="If the call should have run, change the condition in that middleware.",
     severity="A warning for a call limit, which the agent ran into; otherwise info.",
+    severities=(Severity.WARNING, Severity.INFO),
 )
 
 

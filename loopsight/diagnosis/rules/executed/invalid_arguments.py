@@ -14,6 +14,7 @@ RULE = Rule(
     "the model sends and convert it.",
     severity="An error; a warning if the model corrected itself; info if that was in a structured "
     "answer, which `ToolStrategy` retries by design.",
+    severities=(Severity.ERROR, Severity.WARNING, Severity.INFO),
 )
 
 

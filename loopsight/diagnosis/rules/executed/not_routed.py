@@ -13,6 +13,7 @@ RULE = Rule(
     fix='Route calls to a ToolNode: graph.add_conditional_edges("assistant", tools_condition).',
     severity="An error; a warning if the graph has no `ToolNode`; info where the call looks like "
     "an answer for the graph or its caller to read.",
+    severities=(Severity.ERROR, Severity.WARNING, Severity.INFO),
     explains=("broken-history",),
 )
 

@@ -12,6 +12,7 @@ RULE = Rule(
     example='Command(resume={"decisions": [{"type": "reject", "message": "Wrong address."}]})',
     fix="Nothing is broken. If the call should have run, approve or edit it instead.",
     severity="Info.",
+    severities=(Severity.INFO,),
 )
 
 

@@ -17,6 +17,7 @@ RULE = Rule(
     "fault, add ToolRetryMiddleware.",
     severity="An error if it raised; a warning if it returned the error, or ran well later. "
     "A retry by middleware that succeeded is no finding.",
+    severities=(Severity.ERROR, Severity.WARNING),
 )
 
 _READS_TEXT = r"(?i)(?:^|[_.-])(?:logs?|read|grep|cat|tail|errors?|translate|echo)(?:$|[_.-])"

@@ -16,6 +16,7 @@ RULE = Rule(
     "that end at the limit in a wrap_model_call hook.",
     severity="An error; a warning where the reply hit the limit and the record cannot show "
     "whether its last call was whole.",
+    severities=(Severity.ERROR, Severity.WARNING),
     explains=("tool-failed",),
 )
 

@@ -14,6 +14,7 @@ RULE = Rule(
     fix="Distrust the answer. Use the model's own chat template, and add the marker that opens "
     "a tool's response as a stop sequence.",
     severity="An error.",
+    severities=(Severity.ERROR,),
 )
 
 

@@ -13,6 +13,7 @@ RULE = Rule(
     fix='Force the first turn only: set tool_choice back to "auto" once the last message is a '
     "tool's result.",
     severity="An error.",
+    severities=(Severity.ERROR,),
     explains=("repeated-call", "step-limit", "blocked-by-middleware"),
     run_wide=True,
 )

@@ -28,6 +28,7 @@ RULE = Rule(
     "ToolCallLimitMiddleware.",
     severity="An error; info for polling, for a look at something between other work or after "
     "a new question, and where masking hides whether the calls differ.",
+    severities=(Severity.ERROR, Severity.INFO),
     explains=("step-limit",),
     run_wide=True,
 )

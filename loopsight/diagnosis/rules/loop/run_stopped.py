@@ -13,6 +13,7 @@ RULE = Rule(
     example="for chunk in agent.stream(question):\n    break",
     fix="Let the run finish: read its stream to the end, and check the caller's timeout.",
     severity="An error if the run raised; otherwise it only answers `why`.",
+    severities=(Severity.ERROR,),
 )
 
 

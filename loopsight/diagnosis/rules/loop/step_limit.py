@@ -15,6 +15,7 @@ RULE = Rule(
     fix="If the agent was making progress, raise recursion_limit in the run's config.",
     severity="An error if it raised; a warning if the run ended quietly; info where another "
     "finding says why the run went on so long.",
+    severities=(Severity.ERROR, Severity.WARNING, Severity.INFO),
     stays_as_info=True,
 )
 

@@ -21,6 +21,7 @@ RULE = Rule(
     fix="Serve the model with a chat template that has tools (llama.cpp: --jinja, or "
     "--chat-template-file; vLLM: --chat-template; Ollama: a model tagged for tools).",
     severity="A warning.",
+    severities=(Severity.WARNING,),
     explains=("repeated-call", "step-limit"),
     run_wide=True,
 )

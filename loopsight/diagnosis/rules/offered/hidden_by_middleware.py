@@ -12,6 +12,7 @@ RULE = Rule(
     example="handler(request.override(tools=[t for t in request.tools if t.name in ALLOWED]))",
     fix="Let the tool through in the wrap_model_call hook that overrides request.tools.",
     severity="Info, since hiding tools is what a selector or a permission filter is for.",
+    severities=(Severity.INFO,),
 )
 
 

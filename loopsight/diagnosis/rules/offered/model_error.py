@@ -15,6 +15,7 @@ RULE = Rule(
     fix="Read the provider's message. If the fault is passing, add ModelRetryMiddleware.",
     severity="An error; info if the run got a reply later. A retry or a fallback that "
     "succeeded is no finding.",
+    severities=(Severity.ERROR, Severity.INFO),
 )
 
 # What the message matches, what it means, and what to do. The first match wins.

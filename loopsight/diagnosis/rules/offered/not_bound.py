@@ -14,6 +14,7 @@ RULE = Rule(
     fix="Call the model that bind_tools returns: model = model.bind_tools(tools).",
     severity="An error where a node that leads to the tools sent none; otherwise it only "
     "answers `why`, as a graph may keep tools for a model that did not run.",
+    severities=(Severity.ERROR,),
 )
 
 

@@ -14,6 +14,7 @@ RULE = Rule(
     fix="Use response_format=ToolStrategy(Schema), which makes the answer one more tool.",
     severity="A warning; info for models that are known to combine the two, and where the "
     "history has tool results.",
+    severities=(Severity.WARNING, Severity.INFO),
     explains=("call-in-text",),
 )
 

@@ -13,6 +13,7 @@ RULE = Rule(
     example='handler(request.override(tool_choice="none"))',
     fix='Set tool_choice to "auto", or restrict it on one turn only.',
     severity="Info, since somebody set it.",
+    severities=(Severity.INFO,),
 )
 
 

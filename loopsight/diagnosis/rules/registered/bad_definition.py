@@ -28,6 +28,7 @@ RULE = Rule(
     example='@tool("get weather")  # OpenAI answers HTTP 400: names have no spaces',
     fix="Rename the tool or the argument, send fewer tools, or flatten the schema.",
     severity="An error where it failed a request or a call; otherwise info.",
+    severities=(Severity.ERROR, Severity.INFO),
     explains=("model-error", "tool-failed", "invalid-arguments"),
 )
 

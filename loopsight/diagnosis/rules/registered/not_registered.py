@@ -13,6 +13,7 @@ RULE = Rule(
     example="create_agent(model, tools=[search])  # and get_weather is missing",
     fix="Add the tool to create_agent(tools=[...]), or to both the ToolNode and bind_tools.",
     severity="Only answers `why`.",
+    severities=(),
 )
 
 

@@ -13,6 +13,7 @@ RULE = Rule(
     fix="Say in the description and the system prompt when the tool must be used, or force it "
     "with tool_choice on the first turn. `loopsight replay` measures which change matters.",
     severity="Only answers `why`.",
+    severities=(),
 )
 
 

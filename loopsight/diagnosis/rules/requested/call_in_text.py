@@ -19,6 +19,7 @@ RULE = Rule(
     "about a call format out of the prompt.",
     severity="An error; a warning where the tools are unknown and no marker confirms it; info if "
     "the agent went on to make the call.",
+    severities=(Severity.ERROR, Severity.WARNING, Severity.INFO),
     explains=("empty-reply",),
 )
 

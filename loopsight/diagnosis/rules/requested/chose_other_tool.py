@@ -16,6 +16,7 @@ RULE = Rule(
     fix="Say in each description when to use that tool and not the other. `loopsight replay` "
     "measures which change matters.",
     severity="Only answers `why`.",
+    severities=(),
 )
 
 

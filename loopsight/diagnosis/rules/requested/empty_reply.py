@@ -15,6 +15,7 @@ RULE = Rule(
     fix="Retry on an empty reply, from a wrap_model_call hook.",
     severity="An error; a warning after a tool has done the work, or in a saved conversation; "
     "info if the agent asked again.",
+    severities=(Severity.ERROR, Severity.WARNING, Severity.INFO),
 )
 
 _LOST = (

@@ -14,6 +14,7 @@ RULE = Rule(
     fix="Send the parse error back and ask again, from a wrap_model_call hook that checks "
     "invalid_tool_calls. A simpler schema, or strict mode, makes it rarer.",
     severity="An error; a warning if a later turn made the call; info if a middleware repaired it.",
+    severities=(Severity.ERROR, Severity.WARNING, Severity.INFO),
     explains=("empty-reply", "model-error", "call-in-text"),
 )
 

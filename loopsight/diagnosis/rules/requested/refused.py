@@ -13,6 +13,7 @@ RULE = Rule(
     fix="Reword the prompt or the tool's description, or change the provider's filter or "
     "guardrail. ModelFallbackMiddleware does not help, since nothing was raised.",
     severity="A warning.",
+    severities=(Severity.WARNING,),
     explains=("empty-reply", "call-in-text"),
 )
 

@@ -17,6 +17,7 @@ RULE = Rule(
     fix="Raise max_tokens (Ollama: num_predict), or lower the reasoning effort.",
     severity="An error where a call or the whole reply was lost; a warning where prose was cut "
     "before any tool ran; info where only the final answer was.",
+    severities=(Severity.ERROR, Severity.WARNING, Severity.INFO),
     explains=("malformed-call", "empty-reply", "call-in-text", "invalid-arguments", "model-error"),
 )
 

@@ -17,6 +17,7 @@ RULE = Rule(
     example="get_weather<|channel|>commentary",
     fix="Use the tools' exact names in the prompt, and mention no tool that the agent lacks.",
     severity="An error; a warning if the model corrected itself.",
+    severities=(Severity.ERROR, Severity.WARNING),
     explains=("tool-failed", "not-routed"),
 )
 
