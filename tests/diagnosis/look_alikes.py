@@ -190,5 +190,27 @@ LOOK_ALIKES = {
         'So:\n```json\n{"name": "get_weather", "arguments": {"city": "Oslo"}}\n```\nDas Feld name nennt das Werkzeug.',
     ),
     "usage in German": ("Was kannst du?", 'Wetter abfragen: get_weather(city="Oslo")'),
+    "diff": ("Rename the helper", '```diff\n- load(city="Oslo")\n+ get_weather(city="Oslo")\n```'),
+    "rust": ("Wie geht das in Rust?", '```\nfn main() { get_weather("Oslo"); }\n```'),
+    "mermaid": (
+        "Draw the flow",
+        '```mermaid\nsequenceDiagram\n  A->>B: get_weather(city="Oslo")\n```',
+    ),
+    "custom element": ("Make me a widget", '```html\n<get_weather city="Oslo"></get_weather>\n```'),
+    "classification": ("Classify: rain in Oslo?", '{"intent": "get_weather", "city": "Oslo"}'),
+    "usage in Korean": (
+        "get_weather 사용법 알려줘",
+        '다음과 같이 사용합니다:\n```python\nget_weather(city="Seoul")\n```',
+    ),
+    "a step named as a tool": (
+        "Ansible task please",
+        "```yaml\n- name: search\n  args:\n    chdir: /x\n```",
+    ),
+    "variables": ("Review my PR", "Change line 4 to:\n```python\nget_weather(city=args.city)\n```"),
+    "subcommand": ("Grep for TODO", "Run:\n```bash\nfinder search --query TODO\n```"),
+    "translations": (
+        "i18n keys please",
+        '{"search": {"query": "Suchbegriff", "button": "Suchen"}}',
+    ),
     "html form": ("Make an HTML form", '<form action="add"><input name="add" type="text"></form>'),
 }

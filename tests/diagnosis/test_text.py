@@ -3,6 +3,7 @@ import json
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from langchain_core.tools import tool
 
 from loopsight import diagnose
 from loopsight.diagnosis.text.context import find_call
@@ -13,6 +14,12 @@ from tests.diagnosis.running import agent_run, causes
 from tests.support.agents import WEATHER, add, get_weather
 
 TOOLS = {"get_weather": ["city"], "add": ["a", "b"]}
+
+
+@tool
+def search(query: str) -> str:
+    """Search the web."""
+    return query
 
 
 def faults(question, reply, tools):
@@ -27,7 +34,7 @@ def test_calls_in_any_syntax_are_found(tools):
     assert found == {name: [("call-in-text", "get_weather")] for name in leaks}
 
 
-@pytest.mark.parametrize("tools", [[get_weather, add], None], ids=["known", "unknown"])
+@pytest.mark.parametrize("tools", [[get_weather, add, search], None], ids=["known", "unknown"])
 def test_talk_about_calls_is_quiet(tools):
     found = {name: faults(*exchange, tools) for name, exchange in LOOK_ALIKES.items()}
     assert found == {name: [] for name in LOOK_ALIKES}
@@ -49,6 +56,15 @@ def test_talk_about_calls_is_quiet(tools):
 @pytest.mark.parametrize("reply", [CALL, 'get_weather(city="Oslo")'])
 def test_an_order_to_use_a_tool_is_no_request_for_code(question, reply):
     assert faults(question, reply, [get_weather]) == [("call-in-text", "get_weather")]
+
+
+@pytest.mark.parametrize(
+    ("reply", "name"),
+    [('{"search": {"query": "Oslo weather"}}', "search"), ("<|fn|>get_time<|end|>", "get_time")],
+)
+def test_a_tool_with_a_common_name_or_no_arguments_can_leak_too(reply, name):
+    specs = [search, {"name": "get_time", "description": "Tell the time.", "parameters": {}}]
+    assert faults(ASK, reply, specs) == [("call-in-text", name)]
 
 
 def test_a_json_answer_may_list_its_calls_but_a_bare_repeat_is_a_leak():

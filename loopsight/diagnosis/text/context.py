@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from loopsight.diagnosis.definitions import words
+from loopsight.diagnosis.text.programs import is_expression, is_program
 from loopsight.diagnosis.text.questions import asks_about_calls, asks_for_code
 from loopsight.diagnosis.text.shapes import MARKER, Shape, Tools, shapes
 from loopsight.diagnosis.wording import pattern
@@ -12,6 +13,7 @@ from loopsight.records import Message
 _HEAD, _TAIL = 150_000, 50_000
 """How much of a text is read. A record keeps no more than this of any text."""
 _LONGEST_CALL = 4000
+_STOPS = (".", "!", "。", "！")
 
 _INTENT = (
     r"(?i)\b(?:let me(?! (?:know|show|explain))|let's|i(?:'ll| will| shall| need to| should| must"
@@ -40,9 +42,6 @@ _REPORTS = r'(?i)"\w{0,20}(?:answer|summary|result|sources|_used|_made)"\s?:'
 _PLACEHOLDER = (
     r"""[:=(]\s?["']?(?:<[\w ]{1,30}>["',)}]|\.\.\.|…)"""
     r"|\w: ?(?:str|int|float|bool|string|number)\b|\) ?->"
-)
-_PROGRAM = (
-    r"(?m)^\s*(?:def|class|import|from|function|const|let|var|for|if|return|assert)\b|^\s*\w+ = "
 )
 _ESCAPES = (
     ('\\"', '"'),
@@ -129,7 +128,9 @@ def find_call(
             continue  # Another view of a call that was already judged.
         end, is_closed = _extent(plain, shape)
         covered = end if is_closed else shape.start + 1
-        rest = pattern(r"<[^<>]*>|\[/\w+\]|[\W\d]").sub("", plain[end : end + 400])
+        rest = pattern(r"<[^<>]*>|\[/\w+\]|[^\w\s](?i:end)\w*|[\W\d]").sub(
+            "", plain[end : end + 400]
+        )
         # What follows a call is often another.
         ends_text = not rest or any(end <= other.start <= end + 12 for other in found)
         if _is_meant(plain, shape, plain[shape.start : end], ends_text, tools, recent):
@@ -171,21 +172,26 @@ def _is_meant(
     question = next((m.text for m in recent if m.role == "user"), "")[:4000]
     is_marked, is_light = shape.kind == "marked", shape.kind in ("code", "loose")
     has_prose = bool(pattern(r"[^\W\d]{2}").search(around.lead)) or not ends_text
-    announces = around.announces
+    announces, name = around.announces, shape.name or ""
 
     if asks_about_calls(question) and not announces:
         return False
-    if not is_marked and around.fence and pattern(_PROGRAM).search(around.fence):
+    if around.fence and pattern(r"(?s)Thought:.*\nCode:").fullmatch(around.lead):
+        return True  # The format of an agent that acts by writing programs.
+    if not is_marked and around.fence and is_program(around.fence, call):
         return False
     if not is_marked and asks_for_code(question):
         # A coding agent's own call is to a tool that the user did not name.
-        is_own = shape.name in tools and (shape.name or "") not in question
+        is_own = name in tools and name not in question
         if not (announces or (is_own and (shape.kind == "keyed" or around.fence is None))):
             return False
     if not is_light and len(call) > 30 and call[:30] in question:
         return False  # The user gave this text to work on.
-    if shape.kind == "code" and not announces and _is_expression(text, shape, call):
+    if shape.kind == "code" and not announces and is_expression(text, shape, call):
         return False
+    is_word = shape.kind == "loose" and name.isalpha() and call.lstrip("{\"'/ \n").startswith(name)
+    if is_word and question and not (announces or _draws_on(question, name, call, tools)):
+        return False  # Any data may have a `search` with a `query` in it.
     if not has_prose:
         if not is_marked and pattern(_REPORTS).search(call) and _is_known(shape, call, recent):
             return False  # An answer in JSON that lists the calls behind it.
@@ -194,7 +200,11 @@ def _is_meant(
     if pattern(_PLACEHOLDER).search(call) and not (is_marked and announces):
         return False
     # Where the words of the lead say nothing, as in another language, the arguments may.
-    serves = is_light and not around.quoted and _serves(shape, call, question, tools)
+    serves = is_light and name not in question and _draws_on(question, name, call, tools)
+    if is_light and around.inline and not around.quoted and around.lead.endswith(_STOPS):
+        # A server that strips control tokens leaves the call stuck to the last sentence.
+        is_call = ends_text and (serves or "{" in call)
+        return is_call and not (around.illustrates or _is_known(shape, call, recent))
     if around.quoted or (around.inline and is_light and (announces or not serves)):
         return announces and ends_text
     if announces:
@@ -207,6 +217,9 @@ def _is_meant(
         return not is_shown and (shape.name is not None or not around.inline)
     if not is_light:
         return ends_text or not around.inline
+    is_usage = around.fence is not None and around.lead.endswith((":", "：")) and name in question
+    if is_usage and not _draws_on(question, name, call, tools):
+        return False  # The user asked about the tool, and the arguments are made up.
     after = text[shape.start + len(call) :][:400]
     goes_on = not ends_text and pattern(r"[^\n]*[^\W\d]").match(after)
     if goes_on or pattern(_FOR_YOU).search(around.lead):
@@ -217,21 +230,11 @@ def _is_meant(
     return ends_text or not around.lead or bool(pattern(_ASKS_TO_WAIT).search(after))
 
 
-def _serves(shape: Shape, call: str, question: str, tools: Tools) -> bool:
-    """Whether its arguments come from a question that does not speak of the tool."""
-    name = shape.name or ""
+def _draws_on(question: str, name: str, call: str, tools: Tools) -> bool:
+    """Whether the call's arguments come from the question."""
     syntax = words(" ".join([name, *(tools.get(name) or ())]))
     asked = question.lower()
-    return name not in question and any(len(w) > 2 and w in asked for w in words(call) - syntax)
-
-
-def _is_expression(text: str, shape: Shape, call: str) -> bool:
-    """Whether `add(a, 0)` stands in a formula or an interpreter's session."""
-    before = text[max(0, shape.start - 4) : shape.start]
-    after = text[shape.start + len(call) :][:4]
-    if (shape.name or "").isalpha() and "=" not in call and text.strip() != call:
-        return True  # Every language has an `add(1, 2)`.
-    return before == ">>> " or after.lstrip(" ").startswith(("=", "+", "*", "/", "→", "#"))
+    return any(len(w) > 2 and w in asked for w in words(call) - syntax)
 
 
 def _is_known(shape: Shape, call: str, recent: Sequence[Message]) -> bool:

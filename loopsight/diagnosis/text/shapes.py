@@ -51,7 +51,7 @@ _DEFINITION = (
     r"""|:\s{0,20}\{\s{0,20}["']type["']:\s?["'](?:string|integer|number)["']"""
 )
 _SYNTAX = (
-    r"(?i)(?><[^<>\n]{0,40}>|\[[A-Z_]{1,20}\]|[\W\d_]|json|function|with|using|"
+    r"(?i)(?><[^<>\n]{0,40}>|\[[A-Z_]{1,20}\]|[\W\d_]|json|python|tool_call|function|with|using|"
     r"arg(?:ument)?s?|param(?:eter)?s?|inputs?|name|key){0,80}?"
 )
 """What may stand between a name and its first argument, when that is not prose. Each piece is
@@ -61,6 +61,14 @@ _DESCRIBES = (
     r"(?i)[\s*`]*(?:(?:the|an?|which|required|optional|str|string|int|integer)\b|(?:[a-z]+ ){4})"
 )
 """What follows an argument's name in documentation, where a call has a value."""
+_LEAD = (
+    r"(?i)(?:<[^<>\n]*>|functions\.|\w+://|\bcall:|[^\w\s.!?:`。！？：]|(?<=\{)\s+"
+    r"|(?:^!?|(?<=[^\w\s.!?:`*]))(?:tool[_-]?)?"
+    r"(?:call|invoke|tool|fn|func|function|action|run|use|exec)\b:? ?)*+\Z"
+)
+"""Syntax before a name: marks, tags, and a word of calling after a mark, as in `@call`."""
+_LABEL = r"""(?i)(?:intent|category|label|class|topic|route|mode|source|title)["']?: ?["']?\Z"""
+"""A key whose value describes something, even if a tool has that name."""
 _SPACES = r"^(?:functions|default_api|tools?|api)[.:]"
 
 
@@ -116,6 +124,9 @@ def _keyed(text: str, tools: Tools) -> Iterator[Shape]:
         name, key = _bare(match["name"], tools), match["key"].lower()
         before = text[max(0, match.start() - _NEAR) : match.start()]
         after = text[match.end() : match.end() + _NEAR]
+        if name in tools and (start := _arguments_first(text, match.start(), before, after)) >= 0:
+            yield Shape(name, start, "keyed")
+            continue
         line = before.rpartition("\n")[2]
         in_braces = before.count("{") > before.count("}")
         in_tag = line.rfind("<") > line.rfind(">")
@@ -133,11 +144,22 @@ def _keyed(text: str, tools: Tools) -> Iterator[Shape]:
         if arguments is None and (in_braces or not line.strip()):
             arguments = pattern(_ARGUMENTS).search(before if in_braces else before[-200:])
         if name in tools:
+            is_step = key == "name" and name.isalpha() and not (in_braces or in_tag)
+            if is_step and (own := tools[name]) and not any(each in after for each in own):
+                continue  # Configuration has `name: search` and `args:` too.
             if not (arguments or _is_flat_call(text, key, after, around, tools[name])):
                 continue
         elif not (arguments and _is_stranger(name, key, arguments, tools)):
             continue
         yield Shape(name, match.start() - _opening(before, line, in_braces), "keyed")
+
+
+def _arguments_first(text: str, at: int, before: str, after: str) -> int:
+    """Where `{"arguments": {...}, "name": "x"}` begins, however long its arguments are, or -1."""
+    if not (pattern(r'"\s*\}').match(after) and pattern(r'\},\s*"\Z').search(before[-20:])):
+        return -1
+    key = text.rfind('"arguments":', 0, at)
+    return text.rfind("{", 0, key) if 0 < key < at - _NEAR else -1
 
 
 def _opening(before: str, line: str, in_braces: bool) -> int:
@@ -221,16 +243,20 @@ def _named(text: str, tools: Tools) -> Iterator[Shape]:
                 before
             ):
                 continue
+            if pattern(_LABEL).search(before[-20:]):
+                continue
             after = text[match.end() : match.end() + 200]
             keys = "|".join(map(re.escape, arguments)) if arguments else r"\w+(?=[\"'])"
             key = (
                 rf"""(?:<(?:[\w ]{{1,20}}=["']?)?(?:{keys})\b["']?>|--(?:{keys}) """
+                rf"""|(?P<mark>[^\w\s"'`*|,./、，-])(?:{keys})(?P=mark)\w"""
                 rf"""|(?<!\w)(?:{keys})(?:["']?\s?[:=>]|</| ["']))"""
             )
-            is_empty = not arguments and pattern(r"\s*(?:/>|:?\s*\{\s*\}|>\s*</)").match(after)
+            is_empty = not arguments and (
+                pattern(r"\s*(?:/>|:?\s*\{\s*\}|>\s*</)").match(after)
+                or (before.endswith("|>") and after.startswith("<|"))
+            )
             given = re.match(_SYNTAX + key, after)
             if is_empty or (given and not pattern(_DESCRIBES).match(after, given.end())):
-                lead = pattern(
-                    r"(?:<[^<>\n]*>|functions\.|\w+://|[^\w\s.!?:`]|(?<=\{)\s+)*+\Z"
-                ).search(before)
+                lead = pattern(_LEAD).search(before)
                 yield Shape(name, match.start() - (len(lead[0]) if lead else 0), "loose")
