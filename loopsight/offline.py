@@ -3,15 +3,20 @@
 import os
 import warnings
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 from loopsight.diagnosis import check_definitions
+from loopsight.exporters import background
 from loopsight.masking import Masker
 from loopsight.normalise.tools import to_definitions
 from loopsight.readers import ReadError, Reading, open_runs, read_file
 from loopsight.readers.live import read_live
-from loopsight.readers.sources import latest
+from loopsight.readers.sources import Location, file_of, latest
 from loopsight.records import Finding, Run, RunKind, ToolDefinition
+from loopsight.store import Store
+
+_PATIENCE = 2.0
 
 
 def diagnose(messages: Any, tools: Iterable[Any] | None = None) -> Run:
@@ -47,6 +52,8 @@ def load(
 ) -> Run:
     """Return one run, from the store or from a file.
 
+    It first waits, for up to two seconds, for what this process has yet to write there.
+
     Args:
         source: The start of a run's id, a file, or `file#3` for one of several in a file. By
             default, the latest run in the store.
@@ -56,6 +63,7 @@ def load(
     Raises:
         ReadError: There is no such run, or the file cannot be read. It is a `ValueError`.
     """
+    _settle(file_of(source) or Store(store).path)
     runs = _told(open_runs(source, thread=thread, store=store))
     if len(runs) > 1 and runs[0].kind is RunKind.CONVERSATION:  # These have no latest.
         raise ReadError(
@@ -71,7 +79,14 @@ def load_all(path: str | os.PathLike[str]) -> list[Run]:
     Raises:
         ReadError: The file cannot be read. It is a `ValueError`.
     """
+    _settle(path)
     return _told(read_file(path))
+
+
+def _settle(path: Location) -> None:
+    """Without this, a run that has just ended would be passed over for the one before it."""
+    if "\0" not in os.fspath(path) and not background.settle(Path(path), _PATIENCE):
+        warnings.warn(f"{path} is locked or slow, and may lack the newest runs.", stacklevel=3)
 
 
 def _told(reading: Reading) -> list[Run]:

@@ -21,27 +21,54 @@ Examples:
   loopsight check
   loopsight check 7f3a --json
   loopsight check chats.jsonl      every conversation in the file
+  loopsight check logs/*.json
 """
 
 
 @click.command("check", epilog=_EXAMPLES)
-@common.run_argument
+@click.argument("source", metavar="[RUN]...", nargs=-1)
 @common.thread_option
 @common.store_option
 @common.json_option
-def command(source: str | None, thread: str | None, store: Path | None, as_json: bool) -> None:
+def command(source: tuple[str, ...], thread: str | None, store: Path | None, as_json: bool) -> None:
     """List all findings, those of sub-agents too. Exit 1 if one is an error."""
+    checked = {each: _opened(each, thread, store) for each in source or (None,)}
+    several = len(checked) > 1
+    found = [
+        (name, run, finding)
+        for name, (runs, _) in checked.items()
+        for run in runs
+        for finding in run.findings
+    ]
+
+    def lines(width: int) -> Iterator[Line]:
+        for place, (name, opened) in enumerate(checked.items()):
+            if place:
+                yield BLANK
+            if several:
+                yield said(f"{name}:", BOLD)
+            yield from _lines(*opened)
+
+    if as_json:
+        common.echo_json(
+            [
+                finding_json(finding, run) | ({"source": name} if several else {})
+                for name, run, finding in found
+            ]
+        )
+    else:
+        common.echo_lines(lines)
+    if any(finding.severity is Severity.ERROR for *_, finding in found):
+        raise click.exceptions.Exit(1)
+
+
+def _opened(
+    source: str | None, thread: str | None, store: Path | None
+) -> tuple[list[Run], Relatives]:
     reading = common.open_runs(source, thread, store)
     runs = reading.runs
     relatives = Relatives(reading, source, thread, store)
-    if len(runs) == 1:
-        runs = relatives.family(runs[0])
-    if as_json:
-        common.echo_json([finding_json(finding, run) for run in runs for finding in run.findings])
-    else:
-        common.echo_lines(lambda _: _lines(runs, relatives))
-    if any(finding.severity is Severity.ERROR for run in runs for finding in run.findings):
-        raise click.exceptions.Exit(1)
+    return relatives.family(runs[0]) if len(runs) == 1 else runs, relatives
 
 
 def _lines(runs: list[Run], relatives: Relatives) -> Iterator[Line]:

@@ -9,7 +9,7 @@ import json
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
@@ -24,11 +24,22 @@ from loopsight.views.text import printable, quoted
 if TYPE_CHECKING:
     from loopsight.readers import Reading
 
+
+def _store_file(ctx: click.Context, param: click.Parameter, path: Path | None) -> Path | None:
+    if path is None or not path.is_dir():
+        return path
+    for file in (path / "runs.db", path / ".loopsight" / "runs.db"):
+        if file.is_file():
+            return file
+    raise click.BadParameter(f"{printable(str(path))} is a folder with no runs.db in it.")
+
+
 run_argument = click.argument("source", metavar="[RUN]", required=False)
 thread_option = click.option("--thread", metavar="ID", help="Take the latest run of this thread.")
 store_option = click.option(
     "--store",
-    type=click.Path(dir_okay=False, path_type=Path),
+    type=click.Path(path_type=Path),
+    callback=_store_file,
     metavar="FILE",
     help="The store. [default: $LOOPSIGHT_STORE, else .loopsight/runs.db]",
 )
@@ -87,6 +98,11 @@ def require_store(store: Path | None) -> None:
     from loopsight.store import default_path
 
     if not (path := store or default_path()).exists():
+        if store is None and (above := _store_above()):
+            raise InputError(
+                f"There is no store at {path}.",
+                f"A folder above has one. Add --store {quoted(above)}",
+            )
         raise InputError(
             f"There is no store at {path}.",
             "To record runs, add Loopsight to your agent and run it from this folder:",
@@ -95,6 +111,15 @@ def require_store(store: Path | None) -> None:
             "If you pass it exporters, include StoreExporter().",
             "If the store is elsewhere, give --store FILE or set LOOPSIGHT_STORE.",
         )
+
+
+def _store_above() -> str | None:
+    """It is only named, never opened unasked: it may be another project's."""
+    if os.environ.get("LOOPSIGHT_STORE"):
+        return None
+    stores = (folder / ".loopsight" / "runs.db" for folder in Path.cwd().parents)
+    # Unlike `Path.is_file`, this does not raise in a folder that may not be entered.
+    return next(map(os.path.relpath, filter(os.path.isfile, stores)), None)
 
 
 def open_runs(source: str | None, thread: str | None, store: Path | None) -> "Reading":
@@ -109,11 +134,22 @@ def open_runs(source: str | None, thread: str | None, store: Path | None) -> "Re
         reading = readers.open_runs(source, thread=thread, store=store)
     except readers.ReadError as error:
         if is_stored:
-            raise InputError(str(error), "`loopsight runs` lists the stored runs.") from error
+            raise InputError(str(error), _how_to_name(source, store)) from error
         raise
     for warning in reading.warnings:
         note(f"Warning: {warning}")
     return reading
+
+
+def _how_to_name(source: str | None, store: Path | None) -> str:
+    from loopsight.store import Store, StoreError
+
+    with suppress(StoreError):
+        if source and Store(store).runs(thread=source, limit=1):
+            return f"That is a thread. For its latest run, give --thread {quoted(source)}"
+    if source and source.lower() in ("last", "latest"):
+        return f"For the latest run, leave out {source!r}."
+    return "`loopsight runs` lists the stored runs."
 
 
 def open_run(source: str | None, thread: str | None, store: Path | None) -> Run:

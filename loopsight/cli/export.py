@@ -16,7 +16,12 @@ from loopsight.records import Run
 from loopsight.store import Store
 from loopsight.store.database import SQLITE_HEADER
 from loopsight.store.jsonl import to_line
-from loopsight.views.text import plural
+from loopsight.views.text import plural, quoted
+
+_OTHER_COMMANDS = {
+    **dict.fromkeys((".html", ".htm"), "view --save"),
+    **dict.fromkeys((".svg", ".png"), "diagram -o"),
+}
 
 
 @click.command()
@@ -47,9 +52,14 @@ def command(
     """
     if everything and source is not None:
         raise click.UsageError("Give either RUN or --all, not both.")
+    if output and (other := _OTHER_COMMANDS.get(output.suffix.lower())):
+        raise common.InputError(
+            f"export writes JSON Lines. For that file, use: loopsight {other} {quoted(str(output))}"
+        )
     stored = Store(store)
     runs: Iterable[Run]
     if everything:
+        common.require_store(store)
         stored.latest(thread)  # An empty export is more likely a wrong folder: say so.
         runs = stored.each(thread=thread)
     else:
@@ -59,12 +69,20 @@ def command(
             # Parents last, as `JsonlExporter` has it, so that it is the file's latest run.
             first, *others = Relatives(reading, source, thread, store).family(reading.runs[0])
             runs = [*sorted(others, key=lambda run: run.ended_at or math.inf), first]
+            partial = thread is not None or first.resumed
+            if partial and first.thread_id and _has_several(stored, first.thread_id):
+                whole = f"--all --thread {quoted(first.thread_id)}"
+                common.note(f"This is one of the thread's runs. For them all, give {whole}")
     if no_content:
         runs = map(without_content, runs)
     if output is None or output == Path("-"):
         _write(runs, sys.stdout.buffer)
     else:
         common.note(f"Wrote {plural(_save(runs, output), 'run')} to {output}")
+
+
+def _has_several(store: Store, thread: str) -> bool:
+    return len(store.runs(thread=thread, parent=False, limit=2)) > 1
 
 
 def _write(runs: Iterable[Run], file: IO[bytes]) -> int:

@@ -2,6 +2,7 @@
 
 import re
 import time
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import click
 from loopsight.cli import common
 from loopsight.store import Store
 from loopsight.store.retention import prune
+from loopsight.store.temporary import copy_of
 from loopsight.views.text import plural, printable
 
 _BYTES = {"kb": 10**3, "mb": 10**6, "gb": 10**9}
@@ -48,6 +50,7 @@ def _amount(
     help="Delete the oldest runs until the file is no larger than this, such as 100MB.",
 )
 @click.option("--all", "everything", is_flag=True, help="Delete every run.")
+@click.option("--dry-run", is_flag=True, help="Only say how many runs would be deleted.")
 @common.store_option
 @common.json_option
 def command(
@@ -56,6 +59,7 @@ def command(
     thread: str | None,
     max_size: float | None,
     everything: bool,
+    dry_run: bool,
     store: Path | None,
     as_json: bool,
 ) -> None:
@@ -71,21 +75,25 @@ def command(
         )
     if sum(ways) > 1:
         raise click.UsageError(f"{'--all' if everything else '--max-size'} must be given alone.")
+    common.require_store(store)
     stored = Store(store)
     if not stored.revision():
         raise common.InputError(f"There is no store at {stored.path}.")
-    pruned = prune(
-        stored.path,
-        before=None if older_than is None else time.time() - older_than,
-        keep=0 if everything else keep,
-        thread=thread,
-        max_bytes=None if max_size is None else int(max_size),
-    )
+    # Runs share their messages, so only deleting them shows how much space comes back.
+    with copy_of(stored.path) if dry_run else nullcontext(stored.path) as path:
+        pruned = prune(
+            path,
+            before=None if older_than is None else time.time() - older_than,
+            keep=0 if everything else keep,
+            thread=thread,
+            max_bytes=None if max_size is None else int(max_size),
+        )
     if as_json:
         common.echo_json(pruned._asdict())
     else:
+        deleted, kept = ("Would delete", "keep") if dry_run else ("Deleted", "kept")
         common.echo(
-            f"Deleted {plural(pruned.deleted, 'run')}, kept {pruned.left:,}. "
+            f"{deleted} {plural(pruned.deleted, 'run')}, {kept} {pruned.left:,}. "
             f"{printable(str(stored.path))}: "
             f"{_size(pruned.bytes_before)} -> {_size(pruned.bytes_after)}"
         )

@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from loopsight.cli import common
+from loopsight.replays.variants import ReplayError, choose_call
 
 
 @click.command("replay", epilog=common.RUN_HELP)
@@ -61,11 +62,12 @@ def command(
     Exits 1 if the unchanged request got no reply, and 130 after Ctrl-C.
     """
     run = common.open_run(source, thread, store)
-
-    from loopsight.replays import ReplayError, replay
-    from loopsight.replays.models import open_model
-
     try:
+        choose_call(run, tool, turn)  # A refusal need not wait for LangChain's import.
+
+        from loopsight.replays import replay
+        from loopsight.replays.models import open_model
+
         chat = open_model(model, base_url)
         report = replay(run, tool, chat, n=n, turn=turn, description=description, yes=yes)
     except ReplayError as error:

@@ -1,23 +1,31 @@
-"""`loopsight runs`: list and filter the stored runs."""
+"""`loopsight runs`: list and filter the runs of the store or of a file."""
 
 import re
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from datetime import datetime
+from difflib import get_close_matches
 from pathlib import Path
 
 import click
 
 from loopsight.cli import common
+from loopsight.diagnosis import CAUSES
+from loopsight.readers.sources import file_of
 from loopsight.records import Outcome
 from loopsight.store import Store
 from loopsight.store.filters import Filters
 from loopsight.views.terminal.listing import listing
+from loopsight.views.text import quoted
 
 _EXAMPLES = """\b
 Examples:
   loopsight runs --outcome error --since 2h
   loopsight runs --tool get_weather --cause call-in-text
+  loopsight runs --not-called get_weather
+  loopsight runs chats.jsonl
   loopsight runs --search Oslo -n 100 --json
 """
 
@@ -36,6 +44,7 @@ def _moment(ctx: click.Context, param: click.Parameter, value: str | None) -> fl
 
 
 @click.command("runs", epilog=_EXAMPLES)
+@click.argument("file", required=False)
 @click.option("--agent", metavar="NAME", help="Only runs of this agent.")
 @click.option("--thread", metavar="ID", help="Only runs of this thread.")
 @click.option(
@@ -46,6 +55,7 @@ def _moment(ctx: click.Context, param: click.Parameter, value: str | None) -> fl
 @click.option(
     "--tool", metavar="NAME", help="Only runs that called it, or have a finding about it."
 )
+@click.option("--not-called", metavar="NAME", help="Only runs with no call to this tool.")
 @click.option("--cause", metavar="ID", help="Only runs with this finding, such as call-in-text.")
 @click.option("--search", metavar="TEXT", help="Only runs with this in a message, a name or an id.")
 @click.option("--since", metavar="WHEN", callback=_moment, help="30m, 2h, 7d, or an ISO date.")
@@ -62,10 +72,12 @@ def _moment(ctx: click.Context, param: click.Parameter, value: str | None) -> fl
 @common.store_option
 @common.json_option
 def command(
+    file: str | None,
     agent: str | None,
     thread: str | None,
     outcome: str | None,
     tool: str | None,
+    not_called: str | None,
     cause: str | None,
     search: str | None,
     since: float | None,
@@ -74,24 +86,59 @@ def command(
     store: Path | None,
     as_json: bool,
 ) -> None:
-    """List recorded runs, newest first.
+    """List recorded runs, newest first: those of the store, or of FILE.
 
     Sub-agents' runs are listed where they match --agent, --outcome, --tool, --cause or --search.
     """
-    common.require_store(store)
     filters = Filters(agent=agent, outcome=outcome, tool=tool, cause=cause, search=search)
     if not sub_agents and not any(filters.values()):
         filters["parent"] = False
-    filters |= Filters(thread=thread, since=since)
-    opened = Store(store)
-    found = opened.runs(limit=limit + 1, **filters)
+    filters |= Filters(thread=thread, since=since, not_called=not_called)
+    with _opened(file, store) as opened:
+        found = opened.runs(limit=limit + 1, **filters)
+        # A mistyped --not-called matches every run, where the others match none.
+        hints = list(_misspelt(opened, filters)) if not found or not_called else []
     shown = found[:limit]
     if as_json:
         common.echo_json([asdict(run) | {"duration": run.duration} for run in shown])
     elif not shown:
         what = "run that matches. Try fewer filters" if any(filters.values()) else "runs yet"
-        common.note(f"{opened.path} has no {what}.")
+        common.note(f"{file or opened.path} has no {what}.")
     else:
         common.echo_lines(lambda width: listing(shown, width))
         if len(found) > limit:
             common.note(f"These are the newest {limit}. For more, add -n {limit * 5}.")
+    for hint in hints:
+        common.note(hint)
+
+
+@contextmanager
+def _opened(file: str | None, store: Path | None) -> Iterator[Store]:
+    if file is None:
+        common.require_store(store)
+        yield Store(store)
+        return
+    if file_of(file) is None:
+        raise common.InputError(
+            f"There is no file {file}.", f"For a stored run: loopsight show {quoted(file)}"
+        )
+    from loopsight.store.temporary import holding
+
+    with holding(common.open_runs(file, None, None).runs) as path:
+        yield Store(path)
+
+
+def _misspelt(store: Store, filters: Filters) -> Iterator[str]:
+    facets = store.facets()
+    tools = facets.tools
+    if any(name and name not in tools for name in (filters.get("tool"), filters.get("not_called"))):
+        tools = [*tools, *(each.name for each in store.tool_stats())]  # Those never called too.
+    for noun, name, known in (
+        ("agent", filters.get("agent"), facets.agents),
+        ("tool", filters.get("tool"), tools),
+        ("tool", filters.get("not_called"), tools),
+        ("cause", filters.get("cause"), [*CAUSES, *facets.causes]),
+    ):
+        if name and name not in known:
+            near = get_close_matches(name, known, n=1)
+            yield f"No {noun} {name!r} is known." + (f" Did you mean {near[0]!r}?" if near else "")

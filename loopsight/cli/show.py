@@ -7,6 +7,7 @@ import click
 
 from loopsight.cli import common
 from loopsight.cli.relatives import Relatives
+from loopsight.records import ModelCall
 from loopsight.store.jsonl import to_json
 from loopsight.views.terminal.lines import BLANK, DIM, Line, said
 from loopsight.views.terminal.loop import Loop
@@ -21,6 +22,10 @@ Examples:
   loopsight show --turn 2 --full      all that the second model call was sent
   loopsight show chats.jsonl#3
 """
+_NO_USAGE = (
+    "A streamed call reported no usage, so its tokens and cost are unknown. "
+    "With ChatOpenAI, set stream_usage=True."
+)
 
 
 @click.command("show", epilog=_EXAMPLES)
@@ -66,6 +71,9 @@ def command(
     def lines(width: int) -> Iterator[Line]:
         loop = Loop(run, children, uncut=full)
         yield from loop.turn_lines(turn) if turn else loop.lines()
+        if any(map(_streamed_without_usage, run.model_calls)):
+            yield BLANK
+            yield said(_NO_USAGE, DIM)
         if later := relatives.later(run):
             yield BLANK
             yield said(
@@ -73,3 +81,8 @@ def command(
             )
 
     common.echo_lines(lines, uncut=full)
+
+
+def _streamed_without_usage(call: ModelCall) -> bool:
+    is_whole = call.decision is not None and call.error is None and not call.cached
+    return is_whole and call.time_to_first_chunk is not None and call.usage is None

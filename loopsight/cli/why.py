@@ -1,6 +1,7 @@
 """`loopsight why`: the gates, the cause, the evidence and the fix."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -8,10 +9,12 @@ import click
 
 from loopsight.cli import common
 from loopsight.cli.relatives import Relatives
-from loopsight.records import Finding, Outcome, Run, Severity
+from loopsight.readers.sources import file_of
+from loopsight.records import Finding, Outcome, Run, RunKind, Severity
+from loopsight.store import Store, StoreError
 from loopsight.views.terminal.findings import finding_json, why_lines
-from loopsight.views.terminal.lines import BLANK, DIM, Line, said
-from loopsight.views.text import quoted, short_id
+from loopsight.views.terminal.lines import BLANK, DIM, WARN, Line, said
+from loopsight.views.text import plural, quoted, short_id
 
 _EXAMPLES = f"""{common.RUN_HELP}
 
@@ -40,8 +43,13 @@ def command(
     """
     if not tool.strip():
         raise common.InputError("TOOL is empty. Give a tool's name: loopsight why get_weather")
-    if source is None and Path(tool).suffix in (".json", ".jsonl") and os.path.isfile(tool):  # noqa: PTH113
-        raise common.InputError(f"Name the tool first: loopsight why TOOL {quoted(tool)}")
+    if file_of(source) is None:
+        usage = f"loopsight why {quoted(source or 'TOOL')} {quoted(tool)}"
+        if Path(tool).suffix in (".json", ".jsonl") and os.path.isfile(tool):  # noqa: PTH113
+            raise common.InputError(f"Name the tool first: {usage}")
+        if _is_a_run(tool, Store(store)):
+            usage += f" --store {quoted(str(store))}" if store else ""
+            raise common.InputError(f"{tool} is a run. Name the tool first: {usage}")
     reading = common.open_runs(source, thread, store)
     asked = common.choose(reading.runs, source)
     relatives = Relatives(reading, source, thread, store)
@@ -55,8 +63,41 @@ def command(
         if remark := _remark(asked, run, tool, relatives):
             yield BLANK
             yield said(remark, DIM)
+        if not run.offers_known and "loopsight replay" in " ".join([finding.fix, *finding.hints]):
+            yield BLANK
+            yield said("To replay it, save the whole request, with its `tools`.", DIM)
+        if others := _other_faults(run, tool, finding):
+            yield BLANK
+            yield said(f"{others}: loopsight check {relatives.argument(run.id)}", WARN)
 
     common.echo_lines(lines)
+
+
+def _is_a_run(word: str, store: Store) -> bool:
+    """Whether it starts a stored run's id, and is no tool's name, as `feed` could be."""
+    if not re.fullmatch("[0-9a-f]{4,}", word):
+        return False
+    try:
+        store.load(word)
+        return all(each.name != word for each in store.tool_stats())
+    except StoreError:
+        return False
+
+
+def _other_faults(run: Run, tool: str, shown: Finding) -> str:
+    """One answer must not pass for the whole story."""
+    others = [
+        each
+        for each in run.findings
+        if each.severity is not Severity.INFO
+        and (each.cause != shown.cause or each.tool not in (None, tool, shown.tool))
+    ]
+    counts = [
+        plural(count, str(severity))
+        for severity in Severity
+        if (count := sum(each.severity is severity for each in others))
+    ]
+    return f"This run also has {' and '.join(counts)}" if counts else ""
 
 
 def _answer(asked: Run, tool: str, relatives: Relatives) -> tuple[Run, Finding]:
@@ -111,6 +152,6 @@ def _remark(asked: Run, run: Run, tool: str, relatives: Relatives) -> str:
         return (
             f"This run was resumed since: loopsight why {quoted(tool)} {relatives.argument(later)}"
         )
-    if run.outcome is Outcome.UNFINISHED:
+    if run.outcome is Outcome.UNFINISHED and run.kind is not RunKind.CONVERSATION:
         return "This run is unfinished: it is still running, or its process died."
     return ""

@@ -60,6 +60,13 @@ class Outbox:
 
     def flush(self, timeout: float) -> bool:
         """Whether all is written in time, and nothing was lost since the last flush."""
+        if not self.wait(timeout):
+            return False
+        lost, self._lost = self._lost, False
+        return not lost
+
+    def wait(self, timeout: float) -> bool:
+        """Whether the queue empties in time. A loss is left for `flush` to report."""
         if self._waiting or self._scheduled:
             done = Event()
             self._flushes.add(done)
@@ -67,8 +74,11 @@ class Outbox:
             if not done.wait(min(timeout, 1e6)):
                 self._flushes.discard(done)
                 return False
-        lost, self._lost = self._lost, False
-        return not lost
+        return True
+
+    def writes_to(self, path: os.PathLike[str]) -> bool:
+        mine, theirs = (os.path.normcase(os.path.realpath(each)) for each in (self._path, path))
+        return mine == theirs
 
     def finish(self) -> None:
         """Flush in the time that is left before the process exits."""
@@ -169,10 +179,23 @@ class _Worker:
                     deadline = monotonic() + _LINGER
 
 
+def settle(path: os.PathLike[str], timeout: float) -> bool:
+    """Wait for what this process has yet to write to `path`. Returns whether that was in time."""
+    deadline = monotonic() + timeout
+    own = [outbox for outbox in _all_outboxes() if outbox.writes_to(path)]
+    return all(outbox.wait(max(0.0, deadline - monotonic())) for outbox in own)
+
+
+def _all_outboxes() -> list[Outbox]:
+    while True:
+        with suppress(RuntimeError):  # Another thread built an exporter meanwhile.
+            return list(_outboxes)
+
+
 def _finish() -> None:
     if _worker.exit_by is None:
         _worker.exit_by = monotonic() + EXIT_SECONDS
-        for outbox in list(_outboxes):
+        for outbox in _all_outboxes():
             outbox.finish()
 
 

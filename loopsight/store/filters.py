@@ -14,6 +14,8 @@ class Filters(TypedDict, total=False):
     outcome: str | None
     tool: str | None
     """Runs that called it, or have a finding about it."""
+    not_called: str | None
+    """Runs without a call to this tool."""
     cause: str | None
     search: str | None
     """Text in the question, a reply, arguments or a result; or in a name or an id."""
@@ -51,6 +53,9 @@ _CONDITIONS = {
     "tool": """+runs.key IN (
         SELECT run FROM run_tools WHERE tool = :tool
         UNION ALL SELECT run FROM run_causes WHERE tool = :tool
+    )""",
+    "not_called": """NOT EXISTS (
+        SELECT 1 FROM run_tools WHERE run = runs.key AND tool = :not_called
     )""",
     "search": _FOUND,
 }

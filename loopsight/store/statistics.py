@@ -4,7 +4,7 @@ import json
 import sqlite3
 from collections import Counter, defaultdict
 
-from loopsight.records import Gate
+from loopsight.records import Gate, Severity
 from loopsight.store.filters import Filters, where
 from loopsight.store.summaries import Bucket, ToolStats
 
@@ -34,14 +34,16 @@ def tool_stats(db: sqlite3.Connection, filters: Filters) -> list[ToolStats]:
         latency[name] = seconds
         gates[name].update(zip(list(Gate)[2:], counts, strict=True))
     causes: defaultdict[str, list[tuple[str, int]]] = defaultdict(list)
-    for name, cause, count in db.execute(
-        f"SELECT tool, cause, count(*) FROM run_causes WHERE {chosen} "
-        "GROUP BY tool, cause ORDER BY count(*) DESC, cause",
+    worst: defaultdict[str, dict[str, Severity]] = defaultdict(dict)
+    for name, cause, count, severities in db.execute(
+        "SELECT tool, cause, count(*), group_concat(DISTINCT severity) FROM run_causes "
+        f"WHERE {chosen} GROUP BY tool, cause ORDER BY count(*) DESC, cause",
         values,
     ):
         causes[name].append((cause, count))
+        worst[name][cause] = min(map(Severity, severities.split(",")), key=list(Severity).index)
     return [
-        ToolStats(name, runs[name], gates[name], causes[name], latency.get(name))
+        ToolStats(name, runs[name], gates[name], causes[name], latency.get(name), worst[name])
         for name in sorted(runs)
     ]
 

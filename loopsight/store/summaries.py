@@ -70,6 +70,8 @@ class ToolStats(NamedTuple):
     """Each cause with the number of runs that had it, the most frequent first."""
     latency: float | None
     """The mean seconds of its calls that ran."""
+    severities: dict[str, Severity]
+    """The worst that each of its causes had."""
 
 
 class Bucket(NamedTuple):

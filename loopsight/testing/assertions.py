@@ -4,8 +4,9 @@ Each takes the `agent_runs` fixture, a `MemoryExporter`, a `Run` or a list of ru
 all the runs there, those of sub-agents included.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from difflib import get_close_matches
+from typing import Protocol
 
 from loopsight.records import Run, Status
 from loopsight.testing.calls import Arguments, held_back, in_order, known_tools, matches, ran
@@ -17,11 +18,20 @@ __tracebackhide__ = True  # pytest then points at the user's line.
 __unittest = True  # And so does unittest.
 
 
+class _Named(Protocol):
+    @property
+    def name(self) -> str: ...
+
+
+Tool = str | _Named | Callable[..., object]
+"""A tool's name, the tool, or the function that it is made of."""
+
+
 def assert_called(
-    runs: Runs, tool: str, arguments: Arguments | None = None, *, times: int | None = None
+    runs: Runs, tool: Tool, arguments: Arguments | None = None, *, times: int | None = None
 ) -> None:
     """The tool ran, with at least these `arguments`: once or more, or exactly `times` times."""
-    found = _checked(runs, tool, arguments)
+    tool, found = _name(tool), _checked(runs, arguments)
     if times is not None:
         _check_number("times", times, least=1)
     count = sum(ran(call) and matches(call, tool, arguments) for call in in_order(found))
@@ -35,15 +45,15 @@ def assert_called(
     raise failure(f"{wanted} was not called.", found, [why(found, tool)])
 
 
-def assert_called_in_order(runs: Runs, *calls: str | tuple[str, Arguments]) -> None:
-    """These ran in this order, whatever ran between. Each is a name, or `(name, arguments)`."""
-    if len(calls) < 2 or not all(isinstance(c, str) or _is_pair(c) for c in calls):
+def assert_called_in_order(runs: Runs, *calls: Tool | tuple[Tool, Arguments]) -> None:
+    """These ran in this order, whatever ran between. Each is a tool, or `(tool, arguments)`."""
+    if len(calls) < 2 or not all(_name_of(c) is not None or _is_pair(c) for c in calls):
         raise TypeError(
             "assert_called_in_order takes two or more calls, each a name or (name, arguments), "
             'as in assert_called_in_order(runs, "search", ("book", {"seats": 2}))'
         )
     found = recorded(runs)
-    steps = [(call, None) if isinstance(call, str) else call for call in calls]
+    steps = [(_name(c[0]), c[1]) if isinstance(c, tuple) else (_name(c), None) for c in calls]
     for tool, arguments in steps:
         assert_called(found, tool, arguments)
     rest = filter(ran, in_order(found))
@@ -53,12 +63,12 @@ def assert_called_in_order(runs: Runs, *calls: str | tuple[str, Arguments]) -> N
             raise failure(f"{wanted} was not called after {before}.", found)
 
 
-def assert_not_called(runs: Runs, tool: str, arguments: Arguments | None = None) -> None:
+def assert_not_called(runs: Runs, tool: Tool, arguments: Arguments | None = None) -> None:
     """The model never requested this call, or a guard or a reviewer held each request back.
 
     The agent must have the tool, so that a misspelt name fails.
     """
-    found = _checked(runs, tool, arguments)
+    tool, found = _name(tool), _checked(runs, arguments)
     for run in found:
         for call in run.tool_calls:
             if not held_back(run, call) and matches(call, tool, arguments):
@@ -72,9 +82,9 @@ def assert_not_called(runs: Runs, tool: str, arguments: Arguments | None = None)
         raise AssertionError(_unknown("argument", misspelt[0], names, tool, ""))
 
 
-def assert_delivered(runs: Runs, tool: str, arguments: Arguments | None = None) -> None:
+def assert_delivered(runs: Runs, tool: Tool, arguments: Arguments | None = None) -> None:
     """The tool succeeded, and the model was sent its whole result, or it was returned directly."""
-    found = _checked(runs, tool, arguments)
+    tool, found = _name(tool), _checked(runs, arguments)
     assert_called(found, tool, arguments)
     calls = [c for c in in_order(found) if c.status is Status.OK and matches(c, tool, arguments)]
     if any(call.delivered or call.direct for call in calls):
@@ -83,6 +93,9 @@ def assert_delivered(runs: Runs, tool: str, arguments: Arguments | None = None) 
     if any(call.delivered is None for call in calls):
         raise failure(f"The record ends before it shows whether {wanted} was delivered.", found)
     own = [] if diagnosis.cause == "called" else [diagnosis]  # Another call to it may have passed.
+    if any(call.alteration == "edited" for call in calls):
+        headline = f"The model was sent the result of {wanted}, but it was changed on the way."
+        raise failure(headline, found, own)
     raise failure(f"The model was not sent a result of {wanted}.", found, own)
 
 
@@ -110,10 +123,18 @@ def assert_no_findings(runs: Runs, *, ignore: str | Iterable[str] = ()) -> None:
         raise failure(f"Expected no findings, but got {len(left)}.", found, left)
 
 
-def _checked(runs: Runs, tool: object, arguments: object) -> list[Run]:
-    if not isinstance(tool, str):
-        advice = " Pass its .name." if hasattr(tool, "name") else ""
-        raise TypeError(f"tool must be a tool's name, not {type(tool).__name__}.{advice}")
+def _name_of(tool: object) -> str | None:
+    names = tool, getattr(tool, "name", None), getattr(tool, "__name__", None)
+    return next((name for name in names if isinstance(name, str)), None)
+
+
+def _name(tool: object) -> str:
+    if (name := _name_of(tool)) is None:
+        raise TypeError(f"tool must be a tool, a function or a name, not {type(tool).__name__}")
+    return name
+
+
+def _checked(runs: Runs, arguments: object) -> list[Run]:
     if arguments is not None and not isinstance(arguments, Mapping):
         raise TypeError(f"arguments must be a dict, not {type(arguments).__name__}")
     found = recorded(runs)

@@ -37,7 +37,7 @@ def test_it_says_when_there_are_more_or_none():
     assert ids("-n", 1) == [last.id]
     assert loopsight("runs", "-n", 1).err == "These are the newest 1. For more, add -n 5.\n"
     assert loopsight("runs", "-n", 2).err == ""
-    code, out, err = loopsight("runs", "--agent", "nobody")
+    code, out, err = loopsight("runs", "--outcome", "error")
     assert (code, out, err.endswith("no run that matches. Try fewer filters.\n")) == (0, "", True)
 
 

@@ -5,6 +5,7 @@ from langchain.agents import create_agent
 from langchain.agents.middleware import (
     HumanInTheLoopMiddleware,
     ModelRetryMiddleware,
+    PIIMiddleware,
     ToolCallLimitMiddleware,
     ToolRetryMiddleware,
 )
@@ -124,6 +125,21 @@ def test_nothing_passes_without_a_run(check):
     assert failure(check, Recording()).startswith("No run was recorded.")
 
 
+def test_a_tool_or_its_function_stands_for_its_name(run):
+    assert_called(run, add)
+    assert_delivered(run, add.func)
+    assert_called_in_order(run, get_weather, (add.func, {"b": 2}))
+    assert failure(assert_not_called, run, add).startswith("add was called.")
+
+
+def test_a_redacted_result_is_said_to_be_changed_and_not_missing():
+    redact = PIIMiddleware("email", apply_to_tool_results=True)
+    run = record([call("get_weather", city="bob@example.com"), "Done."], middleware=[redact])
+    assert failure(assert_delivered, run, "get_weather").splitlines()[0] == (
+        "The model was sent the result of get_weather, but it was changed on the way."
+    )
+
+
 def test_a_misspelt_name_fails_not_called(run):
     assert "Did you mean 'get_weather'?" in failure(assert_not_called, run, "get_wether")
     assert "Did you mean 'city'?" in failure(assert_not_called, run, "get_weather", {"cty": "Oslo"})
@@ -218,7 +234,7 @@ def test_a_tools_text_cannot_drive_the_terminal():
             TypeError,
             r"pass loopsight\.diagnose\(result\)",
         ),
-        (lambda r: assert_not_called(r, add), TypeError, r"Pass its \.name"),
+        (lambda r: assert_not_called(r, 3), TypeError, "a function or a name, not int"),
         (lambda r: assert_called(r, "add", [1]), TypeError, "arguments must be a dict"),
         (lambda r: assert_called(r, "add", times=0), ValueError, "times must be"),
         (lambda r: assert_called_in_order(r, ["a", "b"]), TypeError, "two or more calls"),

@@ -66,6 +66,19 @@ def test_before_there_is_a_store_it_shows_the_line_to_add_and_creates_nothing(cl
     assert listed(client.get("/")) == [run.id]
 
 
+def test_the_empty_page_gives_the_stores_whole_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    client = TestClient(viewer(from_store()), base_url="http://localhost")
+    assert f"watching {default_path()} " in words(client.get("/"))
+
+
+def test_a_cause_has_the_same_colour_in_the_tools_and_in_the_runs(client):
+    stored([LEAKED])
+    for address in ("/", "/tools"):
+        page = client.get(address).text
+        assert re.findall(r'class="badge (\w+)"[^>]*>call-in-text', page) == ["error"]
+
+
 def test_a_page_is_sent_again_only_when_the_store_has_changed(client):
     stored(["Hello"])
     known = {"If-None-Match": client.get("/").headers["ETag"]}

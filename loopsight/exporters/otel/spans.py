@@ -15,7 +15,7 @@ from loopsight.exporters.otel import attributes, content, scope
 from loopsight.records import Failure, ModelCall, Outcome, Run, Status, ToolCall
 from loopsight.records.calls import Timed
 
-_MOST_INTERRUPTED = 10_000
+_MOST_INTERRUPTED = 2_500
 _MOST_OWN_ATTRIBUTES = 64  # The SDK keeps 128 on a span, and ours must be among them.
 
 

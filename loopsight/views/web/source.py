@@ -4,11 +4,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from loopsight.records import Run
 from loopsight.store import Store
-from loopsight.store.writer import Writer
+from loopsight.store.temporary import holding
 from loopsight.views.web.story import Story, tell
 
 
@@ -43,8 +42,6 @@ def from_store(path: Path | None = None) -> Source:
 @contextmanager
 def from_runs(runs: Sequence[Run], name: str, warnings: Sequence[str] = ()) -> Iterator[Source]:
     """A file's runs, in a private store that ends with the block, so that every view works."""
-    with TemporaryDirectory(prefix="loopsight-") as folder:
-        path = Path(folder, "runs.db")
-        Writer(path).write([(run, True) for run in runs])
+    with holding(runs) as path:
         timed = any(run.started_at is not None for run in runs)
         yield Source(Store(path), name, live=False, timed=timed, warnings=warnings)
