@@ -116,7 +116,7 @@ async def test_with_mcp_tools(memory):
             "Halve an even number."
             if number % 2:
                 raise ValueError("odd")
-            return str(number // 2)
+            return str(number // 2 or "")
 
         server.run()
     """
@@ -126,10 +126,20 @@ async def test_with_mcp_tools(memory):
         "args": ["-c", textwrap.dedent(server)],
     }
     tools = await MultiServerMCPClient({"maths": stdio}).get_tools()
-    script = [[call("halve", number=8), call("halve", number=3)], "Four."]
+    script = [
+        [
+            call("halve", number=8),
+            call("halve", number=3),
+            call("halve", n=1),
+            call("halve", number=0),
+        ],
+        "Four.",
+    ]
     soften = ToolRetryMiddleware(max_retries=0)
     await agent_with(script, memory, tools=tools, middleware=[soften]).ainvoke(QUESTION)
     [run] = memory.runs
-    assert [(c.status, c.delivered) for c in run.tool_calls] == [("ok", True), ("error", True)]
+    assert [c.status for c in run.tool_calls] == ["ok", "error", "error", "ok"]
+    assert {finding.cause for finding in run.findings} == {"tool-failed", "invalid-arguments"}
+    assert all(each.delivered for each in run.tool_calls)
     assert run.tool_calls[0].result == "4"
     assert run.tools[0].parameters["required"] == ["number"]

@@ -24,6 +24,7 @@ from benchmarks.overhead.workloads import SLICES, WORKLOADS
 
 ROOT = Path(__file__).parents[2]
 SHARED = ["langchain", "langchain-core", "langgraph", "pydantic"]
+FEWEST_ROUNDS = 2
 WITHOUT_AGENT = ["bare", "bare again", "empty handler", "Loopsight on another agent"]
 
 
@@ -76,17 +77,19 @@ class Worker:
 def measure(workload, workers, rounds):
     names = [name for name in workers if workload != "model" or name in WITHOUT_AGENT]
     times, received, shuffler = {name: [] for name in names}, {}, random.Random(0)
-    for _ in range(1 + max(2, rounds // WORKLOADS[workload].rounds_divisor)):
+    for done in range(1 + max(FEWEST_ROUNDS, rounds // WORKLOADS[workload].rounds_divisor)):
+        # Those that export content are slow, and too far apart to need more rounds.
+        taking_part = [n for n in names if done <= FEWEST_ROUNDS or not CONTESTANTS[n].has_content]
         for line in [workload, *[""] * SLICES]:
-            for name in shuffler.sample(names, len(names)):
+            for name in shuffler.sample(taking_part, len(taking_part)):
                 workers[name].ask(line)
-        for name in names:
+        for name in taking_part:
             seconds, received[name] = workers[name].finish()
             times[name].append(seconds)
     runs = SLICES * WORKLOADS[workload].runs
     for name in names:
         # The first round warms up, and puts the earlier history into the store.
-        ratios = [own / bare for own, bare in zip(times[name], times["bare"], strict=True)][1:]
+        ratios = [own / bare for own, bare in zip(times[name], times["bare"], strict=False)][1:]
         low, ratio, high = statistics.quantiles(ratios, method="inclusive")
         yield {
             "workload": workload,
@@ -101,7 +104,7 @@ def measure(workload, workers, rounds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--only", default="", help="a regular expression for contestants' names")
     parser.add_argument("--json", type=Path, help="write the results here too")
@@ -119,8 +122,8 @@ def main():
                     "{quartiles[1]:.2f}) {bytes:>12,} bytes {spans:>5.0f} spans".format(**row),
                     flush=True,
                 )
-    if options.json:
-        options.json.write_text(json.dumps(rows), encoding="utf-8")
+            if options.json:
+                options.json.write_text(json.dumps(rows), encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""One contestant's process: given a workload's name, it runs a round, a slice for each line read."""
+"""One contestant's process. Given a workload's name, it runs a slice for each line read."""
 
 import gc
 import logging
@@ -17,6 +17,7 @@ class _Fail(logging.Handler):
 def main(name, sink):
     # Speed that comes from a swallowed fault would be no result.
     logging.getLogger("loopsight").addHandler(_Fail(logging.WARNING))
+    logging.getLogger("opentelemetry.attributes").setLevel(logging.ERROR)  # One peer overflows.
     setup = CONTESTANTS[name].set_up(sink)
     for line in sys.stdin:
         workload = WORKLOADS[line.strip()]

@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from loopsight.diagnosis.wording import count, listed, pattern
+from loopsight.diagnosis.wording import listed, pattern
 from loopsight.records import Severity, ToolDefinition
+from loopsight.words import plural
 
 
 class _Rules(NamedTuple):
@@ -77,7 +78,7 @@ def breakages(tools: Sequence[ToolDefinition], provider: str | None) -> Iterator
         if lost := [name for name, schema in arguments.items() if _is_lost(schema, provider)]:
             summary = (
                 f"The {provider.title() if provider else ''} client does not send the nested "
-                f"structure of {count(len(lost), 'argument')} of {tool.name}."
+                f"structure of {plural(len(lost), 'argument')} of {tool.name}."
             )
             fix = "Flatten the schema into top-level arguments of simple types."
             evidence = f"nested: {listed(lost)}"

@@ -59,7 +59,7 @@ class _Inquiry:
 
     def about(self, name: str) -> Finding:
         if not isinstance(name, str):
-            raise TypeError(f"why() takes a tool's name, not {type(name).__name__}; pass .name")
+            raise TypeError(f"why() takes a tool's name as a string, not {type(name).__name__}")
         self.name = name
         self.calls = [call for call in self.run.tool_calls if call.name == name]
         finding, stop = self.verdict()

@@ -5,7 +5,8 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 
-from loopsight.records import Failure, ToolCall
+from loopsight.records import ToolCall
+from loopsight.words import failure
 
 pattern: Callable[[str], re.Pattern[str]] = cache(re.compile)
 """Compiles on first use, since a healthy run needs almost none of the expressions."""
@@ -14,10 +15,6 @@ pattern: Callable[[str], re.Pattern[str]] = cache(re.compile)
 def clip(text: str, most: int = 500) -> str:
     text = text.strip()
     return text if len(text) <= most else text[: most - 1] + "…"
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def listed(names: Iterable[str], most: int = 5) -> str:
@@ -38,13 +35,8 @@ def signature(call: ToolCall) -> str:
 
 def outcome(call: ToolCall) -> str:
     """The call and what came of it. Content."""
-    result = raised(call.error) if call.error else call.result
+    result = failure(call.error) if call.error else call.result
     return f"{signature(call)} -> {result}" if result else signature(call)
-
-
-def raised(error: Failure) -> str:
-    """Content."""
-    return f"{error.type}: {error.message}" if error.message else error.type
 
 
 def owner(node: str | None, otherwise: str = "a middleware") -> str:

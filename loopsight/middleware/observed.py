@@ -1,7 +1,7 @@
 """Record a whole graph, from outside it."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 from uuid import UUID
 
 from langgraph.callbacks import GraphCallbackHandler, GraphInterruptEvent
@@ -9,6 +9,7 @@ from langgraph.pregel import Pregel
 
 from loopsight.exporters import Exporter
 from loopsight.masking import Mask
+from loopsight.middleware.binding import GraphT, with_handlers
 from loopsight.middleware.capture.frames import FRAMES
 from loopsight.middleware.capture.listener import LISTENER
 from loopsight.middleware.capture.recorder import Recorder
@@ -16,8 +17,6 @@ from loopsight.middleware.capture.run import RunCapture
 from loopsight.middleware.capture.shape import Shape, read_shape
 from loopsight.pricing import Price
 from loopsight.records.run import Attributes
-
-GraphT = TypeVar("GraphT", bound=Pregel[Any, Any, Any, Any])
 
 
 def observe(
@@ -40,9 +39,7 @@ def observe(
     recorder = Recorder(exporters, mask, prices, attributes)
     if not recorder.fanout.exporters:
         return graph.with_config()
-    bound = (graph.config or {}).get("callbacks")
-    listener = [] if isinstance(bound, list) and LISTENER in bound else [LISTENER]
-    return graph.with_config(callbacks=[*listener, _Observer(recorder, read_shape(graph))])
+    return with_handlers(graph, [LISTENER, _Observer(recorder, read_shape(graph))])
 
 
 class _Observer(GraphCallbackHandler):

@@ -10,6 +10,7 @@ from langgraph.runtime import Runtime
 from loopsight import health
 from loopsight.exporters import Exporter
 from loopsight.middleware.observability import ObservabilityMiddleware
+from loopsight.words import model_name, printable
 
 
 class RequestLoggerMiddleware(ObservabilityMiddleware):
@@ -75,13 +76,5 @@ class RequestLoggerMiddleware(ObservabilityMiddleware):
         return self.after_model(state, runtime)
 
     def _log_request(self, request: ModelRequest[Any]) -> None:
-        self.log(f"Model: {_name_of(request.model)}")
+        self.log(f"Model: {printable(model_name(request.model))}")
         self.log(f"Tools available: {len(request.tools)}")
-
-
-def _name_of(model: object) -> str:
-    """The model's name. Never its `repr`, which can hold a key."""
-    for attribute in ("model_name", "model", "model_id", "deployment_name"):
-        if isinstance(name := getattr(model, attribute, None), str) and name:
-            return name if name.isprintable() else ascii(name)
-    return type(model).__name__

@@ -1,4 +1,4 @@
-"""What LangChain writes in a tool's or a model's place. Only the wording marks these."""
+"""What LangChain and tool servers write in a tool's or a model's place. Only words mark these."""
 
 import re
 
@@ -27,6 +27,10 @@ _LIMITS = {
     "tool_calls": re.compile(r"(Tool|'[^\n]{1,200}' tool) call limit reached: "),
     "recursion": re.compile(r"Sorry, need more steps to process this request\.$"),
 }
+_BAD_ARGUMENTS = re.compile(
+    r"\d+ validation errors? for |InputValidationError|(?i:invalid (?:tool )?arguments?\b)"
+    r"|missing \d+ required (?:positional|keyword-only) argument|unexpected keyword argument"
+)
 _HEAD = 500
 
 
@@ -39,3 +43,8 @@ def fate_in(result: str) -> tuple[Status, Reason] | None:
 def limit_in(reply: str) -> str | None:
     """The limit that ended a run, if LangChain wrote its last reply."""
     return next((limit for limit, words in _LIMITS.items() if words.match(reply)), None)
+
+
+def blames_arguments(error: str) -> bool:
+    """Whether a tool's error says that its arguments were refused, as an MCP server's does."""
+    return bool(_BAD_ARGUMENTS.search(error[:_HEAD])) and not error.startswith("Traceback")

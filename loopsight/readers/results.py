@@ -3,16 +3,12 @@
 import re
 
 from loopsight.diagnosis.text.errors import reads_as_error
-from loopsight.normalise.wordings import fate_in
+from loopsight.normalise.wordings import blames_arguments, fate_in
 from loopsight.records import Message, Reason, Status, ToolCall, ToolKind
 
 _STRUCTURED = "Returning structured response:"
 _BAD_STRUCTURE = ("Error: Failed to parse structured output", "Error: Model incorrectly returned")
 
-_BAD_ARGUMENTS = re.compile(
-    r"\d+ validation errors? for |InputValidationError|(?i:invalid (?:tool )?arguments?\b)"
-    r"|missing \d+ required (?:positional|keyword-only) argument|unexpected keyword argument"
-)
 _NO_SUCH_TOOL = re.compile(
     r"\b(?:unknown|no such|unrecognized) (?:tool|function)\b"
     r"|\b(?:tool|function) \S+ (?:is |was )?(?:not found|does not exist)",
@@ -41,6 +37,6 @@ def _status(head: str, result: Message, name: str, offered: bool) -> tuple[Statu
         return Status.OK, None
     if not offered or (name in head and _NO_SUCH_TOOL.search(head)):
         return Status.ERROR, Reason.UNKNOWN_TOOL
-    if _BAD_ARGUMENTS.search(head) and not head.startswith("Traceback"):
+    if blames_arguments(head):
         return Status.ERROR, Reason.INVALID_ARGUMENTS
     return Status.ERROR, Reason.RETURNED_ERROR

@@ -16,6 +16,7 @@ from tests.diagnosis.running import (
     wired,
 )
 from tests.support.agents import WEATHER, add, call
+from tests.support.versions import needs
 
 
 def test_a_filtered_tool_is_hidden_and_no_alarm():
@@ -34,6 +35,7 @@ def test_a_tool_hidden_for_one_turn_only_is_not_hidden():
     assert run.why("get_weather").hints == ("It was offered at only 1 of 2 turns.",)
 
 
+@needs("langchain", 1, 7)  # It marks the selector's own model call.
 def test_the_tool_selector_is_named():
     selector = ScriptedChatModel([call("ToolSelectionResponse", tools=["add"])])
     run = agent_run(["No idea."], middleware=[LLMToolSelectorMiddleware(model=selector)])

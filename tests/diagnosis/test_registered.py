@@ -23,7 +23,7 @@ def test_observe_proves_that_a_tool_is_not_registered():
 
 
 def test_why_takes_a_name():
-    with pytest.raises(TypeError, match=r"pass \.name"):
+    with pytest.raises(TypeError, match=r"as a string"):
         agent_run(["Hello."]).why(get_weather)
 
 

@@ -40,6 +40,7 @@ from tests.support.agents import (
     hand_built,
 )
 from tests.support.otel import Telemetry, spent
+from tests.support.versions import needs
 
 CONFIG = {"configurable": {"thread_id": "t1"}, "metadata": {"loopsight": {"tenant": "acme"}}}
 LEAK = '<tool_call>{"name": "get_weather", "arguments": {"city": "Oslo"}}</tool_call>'
@@ -215,7 +216,9 @@ def test_spans_give_the_same_run_and_the_same_cause(case, capture):
     assert {run.has_content for run in read} == {capture}
 
 
-@pytest.mark.parametrize("structured", [False, True])
+@pytest.mark.parametrize(
+    "structured", [False, pytest.param(True, marks=needs("opentelemetry-sdk", 1, 46))]
+)
 def test_reads_content_structured_or_as_json_strings(structured, monkeypatch):
     if structured:  # As after a collector has parsed the JSON.
         monkeypatch.setattr(content, "for_span", dict)

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from importlib.metadata import version
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langgraph.checkpoint.memory import InMemorySaver
@@ -9,6 +10,9 @@ from langgraph.checkpoint.memory import InMemorySaver
 from tests.support.agents import QUESTION
 
 MODES = ["values", "updates", "messages", "custom", "tasks"]
+SYNC_STREAM = {"stream_mode": MODES, "subgraphs": True}
+if version("langgraph").startswith("1.1."):  # There those deadlock with one worker thread.
+    SYNC_STREAM = {"stream_mode": ["values", "updates", "tasks"]}
 _RANDOM = re.compile(
     r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{32}|0x[0-9a-f]+|\d{4}-\d\d-\d\dT[\d:.+]+"
 )
@@ -51,7 +55,7 @@ def behaviour(build, *, is_async=False, inputs=(QUESTION,), **config):
             if is_async:
                 asyncio.run(astream(given))
             else:
-                for part in agent.stream(given, config, stream_mode=MODES, subgraphs=True):
+                for part in agent.stream(given, config, **SYNC_STREAM):
                     stream.append(repr(part))
         except Exception as error:
             stream.append(f"raised {error!r}")

@@ -3,8 +3,9 @@
 from traceback import walk_tb
 
 from langchain_core.messages import ToolMessage
+from langchain_core.tools import ToolException
 
-from loopsight.normalise.wordings import fate_in
+from loopsight.normalise.wordings import blames_arguments, fate_in
 from loopsight.records import Reason
 
 _LIBRARIES = ("langchain", "langgraph", "pydantic", "asyncio", "concurrent")
@@ -17,7 +18,21 @@ def why_raised(error: BaseException) -> Reason:
         for frame, _ in walk_tb(error.__traceback__)
     ):
         return Reason.INVALID_ARGUMENTS
+    if isinstance(error, ToolException) and blames_arguments(str(error)):
+        return Reason.INVALID_ARGUMENTS
     return Reason.RAISED
+
+
+def why_returned(result: str) -> Reason:
+    return Reason.INVALID_ARGUMENTS if blames_arguments(result) else Reason.RETURNED_ERROR
+
+
+def holds_data(artifact: object) -> bool:
+    """The MCP adapter makes an artifact of every result, even an empty one."""
+    if isinstance(artifact, dict) and "structured_content" in artifact:
+        content = artifact["structured_content"]
+        return any(content.values()) if isinstance(content, dict) else bool(content)
+    return artifact is not None
 
 
 def why_answered(message: ToolMessage, node: str) -> Reason:

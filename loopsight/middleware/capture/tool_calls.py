@@ -10,7 +10,7 @@ from loopsight.middleware.capture import ids
 from loopsight.middleware.capture.book import Book
 from loopsight.middleware.capture.delivery import Delivery
 from loopsight.middleware.capture.events import Flight, ToolRun, Visit
-from loopsight.middleware.capture.results import why_answered, why_raised
+from loopsight.middleware.capture.results import holds_data, why_answered, why_raised, why_returned
 from loopsight.middleware.capture.updates import Update, unanswered_calls
 from loopsight.normalise.content import flatten
 from loopsight.normalise.messages import to_request
@@ -163,10 +163,10 @@ class ToolCalls:
             output = next((m for m in update.results() if m.tool_call_id == tool.call_id), None)
         if isinstance(output, ToolMessage):
             entry.content = output.content
-            call.has_artifact = output.artifact is not None
+            call.has_artifact = holds_data(output.artifact)
             self._set_result(call, output.content)
             if output.status == "error":
-                call.status, call.reason = Status.ERROR, Reason.RETURNED_ERROR
+                call.status, call.reason = Status.ERROR, why_returned(call.result or "")
                 return  # Like an exception, it may be retried, so its end waits for the node's.
         elif tool.call_id is None:
             self._set_result(call, output)
@@ -275,7 +275,7 @@ class ToolCalls:
         elif call.attempts or (run.kind is RunKind.WORKFLOW and not self._is_registered(call)):
             # A hand-written node ran a plain function, or a timeout cut the tool off.
             call.attempts, call.started_at = 1, call.started_at or visit.step.started_at
-            call.has_artifact = message.artifact is not None
+            call.has_artifact = holds_data(message.artifact)
             failed = message.status == "error"
             call.status = Status.ERROR if failed else Status.OK
             call.reason = Reason.RETURNED_ERROR if failed else None

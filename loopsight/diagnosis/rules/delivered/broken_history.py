@@ -4,8 +4,9 @@ from dataclasses import replace
 
 from loopsight.diagnosis.case import Case
 from loopsight.diagnosis.rule import Rule
-from loopsight.diagnosis.wording import clip, count, pattern, raised
+from loopsight.diagnosis.wording import clip, pattern
 from loopsight.records import Finding, Gate, Severity
+from loopsight.words import failure, plural
 
 RULE = Rule(
     id="broken-history",
@@ -39,14 +40,14 @@ def check(case: Case) -> Finding | None:
     else:
         summary = f"The model was sent a result of {tool or 'a tool'} without its call."
     evidence = (
-        f"{count(len(turn.unanswered_calls), 'unanswered call')} and "
-        f"{count(len(turn.orphan_results), 'stray result')} "
-        f"in {count(turn.message_count, 'message')}"
+        f"{plural(len(turn.unanswered_calls), 'unanswered call')} and "
+        f"{plural(len(turn.orphan_results), 'stray result')} "
+        f"in {plural(turn.message_count, 'message')}"
     )
     finding = RULE.found(Severity.WARNING, summary, at=turn, tool=tool, evidence=evidence)
     if turn.error is None:
         return finding
-    error = raised(turn.error)
+    error = failure(turn.error)
     if not pattern(_COMPLAINT).search(error):
         return replace(finding, turn=None)  # The request failed for a reason of its own.
     return replace(finding, severity=Severity.ERROR, evidence=clip(f"{evidence}; {error}"))

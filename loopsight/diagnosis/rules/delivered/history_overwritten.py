@@ -4,8 +4,9 @@ from itertools import pairwise
 
 from loopsight.diagnosis.case import Case
 from loopsight.diagnosis.rule import Rule
-from loopsight.diagnosis.wording import count, listed
+from loopsight.diagnosis.wording import listed
 from loopsight.records import Finding, Gate, ModelCall, RunKind, Severity
+from loopsight.words import plural
 
 RULE = Rule(
     id="history-overwritten",
@@ -50,4 +51,4 @@ def check(case: Case) -> Finding | None:
 
 
 def _roles(turn: ModelCall) -> str:
-    return listed(count(number, f"{role} message") for role, number in turn.role_counts.items())
+    return listed(plural(number, f"{role} message") for role, number in turn.role_counts.items())

@@ -3,8 +3,9 @@
 from loopsight.diagnosis import definitions
 from loopsight.diagnosis.case import Case
 from loopsight.diagnosis.rule import Rule
-from loopsight.diagnosis.wording import clip, count, outcome, owner, pattern
+from loopsight.diagnosis.wording import clip, outcome, owner, pattern
 from loopsight.records import Finding, Gate, RunKind, Severity, Status, ToolCall
+from loopsight.words import plural
 
 RULE = Rule(
     id="result-altered",
@@ -17,6 +18,8 @@ RULE = Rule(
     "result moved to a file, and where another node's model came next.",
     severities=(Severity.WARNING, Severity.INFO),
 )
+
+_REDACTED_FIX = "Nothing is broken: the model got the result, redacted, as PIIMiddleware does."
 
 
 @RULE.on_call
@@ -43,10 +46,11 @@ def check(case: Case, call: ToolCall) -> Finding | None:
         )
     return RULE.found(
         Severity.INFO if is_meant else Severity.WARNING,
-        f"{call.name} returned {count(size, 'character')}, and {who} {what} the result before "
+        f"{call.name} returned {plural(size, 'character')}, and {who} {what} the result before "
         "the model first saw it.",
         at=call,
         evidence=evidence,
+        fix=_REDACTED_FIX if seen and "[REDACTED" in seen else None,
     )
 
 

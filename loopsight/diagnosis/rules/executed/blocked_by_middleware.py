@@ -30,7 +30,10 @@ def check(case: Case, call: ToolCall) -> Finding | None:
     severity, fix = Severity.INFO, None
     if reason is Reason.LIMIT:
         severity, what = Severity.WARNING, "stopped it at a call limit"
-        fix = "Raise run_limit or thread_limit. A thread's limit counts all its earlier runs."
+        fix = (
+            "Unless the agent is looping, raise run_limit or thread_limit. A thread's limit "
+            "counts all its earlier runs."
+        )
     elif reason is Reason.REMOVED:
         what = "removed or skipped the call"
     else:

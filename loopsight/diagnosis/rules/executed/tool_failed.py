@@ -52,5 +52,7 @@ def check(case: Case, call: ToolCall) -> Finding | None:
         )
     elif case.succeeds_after(call.name, call.turn):
         severity = Severity.WARNING
+    if call.error and "does not support sync invocation" in call.error.message:
+        fix = "The tool is async only, as MCP tools are. Run the agent with ainvoke or astream."
     proven = call.status is Status.ERROR
     return RULE.found(severity, summary, at=call, evidence=outcome(call), fix=fix, proven=proven)

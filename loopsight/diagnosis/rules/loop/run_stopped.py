@@ -2,8 +2,8 @@
 
 from loopsight.diagnosis.case import Case
 from loopsight.diagnosis.rule import Rule
-from loopsight.diagnosis.wording import raised
 from loopsight.records import Finding, Outcome, Severity
+from loopsight.words import failure
 
 RULE = Rule(
     id="run-stopped",
@@ -23,7 +23,7 @@ def describe(case: Case) -> Finding:
     if run.error:
         summary = f"{run.error.type} was raised{where}, and ended the run."
         fix = "Fix or catch the exception; its traceback went to the agent's caller."
-        return RULE.found(Severity.ERROR, summary, evidence=raised(run.error), fix=fix)
+        return RULE.found(Severity.ERROR, summary, evidence=failure(run.error), fix=fix)
     fix = RULE.fix
     if case.is_saved:
         summary, fix = "The conversation has no reply from the model.", "Save it after the reply."

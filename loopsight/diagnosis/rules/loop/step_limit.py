@@ -2,8 +2,9 @@
 
 from loopsight.diagnosis.case import Case
 from loopsight.diagnosis.rule import Rule
-from loopsight.diagnosis.wording import count, listed, owner, raised
+from loopsight.diagnosis.wording import listed, owner
 from loopsight.records import Finding, Outcome, Severity
+from loopsight.words import failure, plural
 
 RULE = Rule(
     id="step-limit",
@@ -25,13 +26,13 @@ def check(case: Case) -> Finding | None:
     run = case.run
     if run.outcome is not Outcome.LIMIT or run.limit == "tool_calls":
         return None
-    calls, fix = count(len(run.model_calls), "model call"), RULE.fix
+    calls, fix = plural(len(run.model_calls), "model call"), RULE.fix
     if run.limit == "model_calls":
         summary = f"The model-call limit ended the run after {calls}."
         fix = "Raise run_limit or thread_limit. A thread's limit counts all its earlier runs."
     else:
         steps = len({step.number for step in run.steps})
-        summary = f"The recursion limit ended the run after {count(steps, 'step')} and {calls}."
+        summary = f"The recursion limit ended the run after {plural(steps, 'step')} and {calls}."
         if hooks := [s.node for s in run.steps if ".before_" in s.node or ".after_" in s.node]:
             summary += (
                 f" Middleware nodes took {len(hooks)} of the steps: {listed(map(owner, hooks))}."
@@ -41,6 +42,6 @@ def check(case: Case) -> Finding | None:
         Severity.ERROR if run.error else Severity.WARNING,
         summary,
         at=run.model_calls[-1] if run.model_calls else None,
-        evidence=raised(run.error).partition("\n")[0] if run.error else run.ended_by,
+        evidence=failure(run.error).partition("\n")[0] if run.error else run.ended_by,
         fix=fix,
     )

@@ -7,8 +7,8 @@ from loopsight.diagnosis import definitions
 from loopsight.diagnosis.case import Case, is_hosted
 from loopsight.diagnosis.memo import per_tools
 from loopsight.diagnosis.rule import Rule
-from loopsight.diagnosis.wording import count
 from loopsight.records import Finding, Gate, ModelCall, Severity, ToolDefinition
+from loopsight.words import plural
 
 RULE = Rule(
     id="dropped-by-server",
@@ -80,7 +80,7 @@ def _lacks_schemas(case: Case, turn: ModelCall) -> Finding | None:
         f"The server counted too few input tokens for what was sent, so it seems to have {cause}.",
         at=turn,
         evidence=f"{tokens:,} input tokens, where the messages and "
-        f"{count(len(turn.tools), 'tool')} need at least {messages + schemas:,}",
+        f"{plural(len(turn.tools), 'tool')} need at least {messages + schemas:,}",
         fix=_MORE_CONTEXT if overflows else None,
         proven=False,
     )

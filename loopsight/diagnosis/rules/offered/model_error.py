@@ -2,8 +2,9 @@
 
 from loopsight.diagnosis.case import Case
 from loopsight.diagnosis.rule import Rule
-from loopsight.diagnosis.wording import pattern, raised
+from loopsight.diagnosis.wording import pattern
 from loopsight.records import Finding, Gate, ModelCall, Outcome, Severity
+from loopsight.words import failure
 
 RULE = Rule(
     id="model-error",
@@ -96,7 +97,7 @@ _KNOWN = (
 def check(case: Case, turn: ModelCall) -> Finding | None:
     if turn.error is None:
         return None
-    evidence = raised(turn.error)
+    evidence = failure(turn.error)
     summary, fix = f"The model call raised {turn.error.type}", None
     if turn.attempts > 1:
         summary += f" at the last of {turn.attempts} attempts"

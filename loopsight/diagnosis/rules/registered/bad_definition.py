@@ -7,7 +7,7 @@ from loopsight.diagnosis.case import Case
 from loopsight.diagnosis.definitions import Flaw
 from loopsight.diagnosis.memo import per_tools
 from loopsight.diagnosis.rule import Rule
-from loopsight.diagnosis.wording import outcome, pattern, raised
+from loopsight.diagnosis.wording import outcome, pattern
 from loopsight.records import (
     Finding,
     Gate,
@@ -18,6 +18,7 @@ from loopsight.records import (
     ToolCall,
     ToolDefinition,
 )
+from loopsight.words import failure
 
 RULE = Rule(
     id="bad-definition",
@@ -72,7 +73,7 @@ def failed_request(case: Case, turn: ModelCall) -> Finding | None:
             and pattern(complaint).search(message)
             and pattern("(?i)tool|function").search(message)
         ):
-            return _report(flaw._replace(evidence=raised(turn.error)), Severity.ERROR, turn)
+            return _report(flaw._replace(evidence=failure(turn.error)), Severity.ERROR, turn)
     return None
 
 
@@ -80,7 +81,7 @@ def failed_request(case: Case, turn: ModelCall) -> Finding | None:
 def failed_call(case: Case, call: ToolCall) -> Finding | None:
     if call.status is not Status.ERROR or not (turn := case.turn_of(call)):
         return None
-    complaint = raised(call.error) if call.error else call.result or ""
+    complaint = failure(call.error) if call.error else call.result or ""
     for flaw in _flaws(turn.tools, turn.provider):
         if flaw.tool == call.name and (
             (

@@ -32,6 +32,7 @@ def describe(case: Case, name: str) -> Finding:
     elif not proven:
         summary += " The graph has no ToolNode, so only the tools sent to the model show."
     if near := nearest(name, [known for known in case.known if known != name], 0.6):
+        summary = summary.replace(" was seen.", f" was seen, but {near[0]} was.", 1)
         fix = f"Did you mean {listed(near).replace(' and ', ' or ')}? If not: {fix}"
     evidence = f"tools seen: {listed(case.known, 20) or 'none'}"
     return RULE.found(Severity.INFO, summary, tool=name, evidence=evidence, fix=fix, proven=proven)

@@ -2,8 +2,9 @@
 
 from loopsight.diagnosis.case import Case
 from loopsight.diagnosis.rule import Rule
-from loopsight.diagnosis.wording import pattern, raised
+from loopsight.diagnosis.wording import pattern
 from loopsight.records import Decision, Finding, Gate, ModelCall, Severity
+from loopsight.words import failure
 
 RULE = Rule(
     id="malformed-call",
@@ -38,7 +39,7 @@ def check(case: Case, turn: ModelCall) -> Finding | None:
         named = pattern(r"Function (\S+) arguments").search(turn.error.message)
         tool = named[1] if named and named[1] in case.known else None
         summary = f"The client could not parse the model's arguments for {tool or 'a tool'}."
-        evidence = raised(turn.error)
+        evidence = failure(turn.error)
     else:
         return None
     repaired = turn.reply and len(case.calls_by_turn.get(turn.turn, ())) > len(turn.reply.calls)

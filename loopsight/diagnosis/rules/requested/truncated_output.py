@@ -5,8 +5,9 @@ from dataclasses import replace
 from loopsight.diagnosis.case import Case
 from loopsight.diagnosis.rule import Rule
 from loopsight.diagnosis.text.replies import call_in, split_reasoning
-from loopsight.diagnosis.wording import raised, signature
+from loopsight.diagnosis.wording import signature
 from loopsight.records import Finding, Gate, ModelCall, Reason, Severity, ToolCall, finish
+from loopsight.words import failure
 
 RULE = Rule(
     id="truncated-output",
@@ -29,7 +30,7 @@ def is_cut_off(turn: ModelCall) -> bool:
 @RULE.on_turn
 def cut_reply(case: Case, turn: ModelCall) -> Finding | None:
     if turn.error and turn.error.type == "LengthFinishReasonError":
-        return _report(case, turn, "before its JSON was whole", raised(turn.error))
+        return _report(case, turn, "before its JSON was whole", failure(turn.error))
     if not is_cut_off(turn) or (reply := turn.reply) is None:
         return None
     if reply.invalid_calls:
