@@ -7,7 +7,7 @@ from loopsight.exporters import MemoryExporter
 from loopsight.records import Run
 
 if TYPE_CHECKING:
-    from loopsight.middleware.observed import GraphT
+    from loopsight.middleware.binding import GraphT
 
 Runs = Run | MemoryExporter | Iterable[Run]
 

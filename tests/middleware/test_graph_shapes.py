@@ -10,6 +10,7 @@ from langgraph.types import RetryPolicy, Send
 from loopsight import observe
 from loopsight.testing import ScriptedChatModel
 from tests.support.agents import QUESTION, WEATHER, call, get_weather
+from tests.support.versions import needs
 
 
 def reply(messages):
@@ -98,6 +99,7 @@ def test_a_model_in_a_sub_graph_with_its_tools_in_the_parent(memory):
     assert fates(recorded(usual(one_node(ask)).compile(), memory)) == [("ok", None)]
 
 
+@needs("langgraph", 1, 2, 3)
 def test_a_sub_graph_with_a_node_named_model_is_no_create_agent(memory):
     model = ScriptedChatModel([WEATHER["name"], "Fine."])
     inner = StateGraph(MessagesState).add_edge(START, "model")

@@ -3,6 +3,7 @@
 import inspect
 import random
 from collections import Counter
+from importlib.metadata import version
 
 import pytest
 from hypothesis import given, settings
@@ -156,6 +157,8 @@ def test_beside_each_built_in_middleware(name, is_async, tmp_path):
 
     inputs = [QUESTION, APPROVE] if name == "HumanInTheLoopMiddleware" else [QUESTION]
     runs, _ = assert_same(make, is_async=is_async, inputs=inputs)
+    if name == "ShellToolMiddleware" and version("langchain").startswith("1.2."):
+        return  # There it raises beside a checkpointer, with or without Loopsight.
     assert runs[-1].outcome == ("limit" if name == "ModelCallLimitMiddleware" else "completed")
 
 

@@ -14,6 +14,7 @@ from loopsight import health
 from loopsight.middleware.capture.frames import FRAMES, Frame
 from loopsight.middleware.capture.listener import LISTENER
 from loopsight.middleware.capture.recorder import Recorder
+from loopsight.middleware.capture.shape import MERGES_CONFIGS
 
 
 def listen() -> None:
@@ -48,6 +49,10 @@ def claim(recorder: Recorder, tools: Sequence[Any]) -> None:
     """Record the current run. Call this from a model call's wrap hook."""
     frame = _current_frame()
     if frame and frame.graph:
+        if not MERGES_CONFIGS and frame.graph.capture is None:
+            # There a graph's metadata keeps the thread id of its first run.
+            thread = _config().get("configurable", {}).get("thread_id")
+            frame.graph.start.metadata = {**frame.graph.start.metadata, "thread_id": thread}
         frame.graph.claim((recorder,), frame.visit, tools)
     else:
         health.count_drop("Capture")

@@ -13,7 +13,7 @@ from loopsight.middleware.capture import ids, pauses
 from loopsight.middleware.capture.events import Start, ToolRun, Visit
 from loopsight.middleware.capture.recorder import Recorder
 from loopsight.middleware.capture.run import RunCapture
-from loopsight.middleware.capture.shape import Shape
+from loopsight.middleware.capture.shape import MERGES_CONFIGS, Shape
 from loopsight.records import Outcome, Run, RunKind
 
 Event = Callable[..., None]
@@ -46,7 +46,8 @@ class GraphRun:
         node = first.step.node if first else ""
         self._may_be_agent = node in _AGENT_NODES or node.endswith(_HOOK_NODES)
         # A sub-graph can inherit this mark from its parent, so it proves nothing by itself.
-        is_agent = self._may_be_agent and start.metadata.get("ls_integration") != "langgraph"
+        is_hand_built = MERGES_CONFIGS and start.metadata.get("ls_integration") == "langgraph"
+        is_agent = self._may_be_agent and not is_hand_built
         self._kind = RunKind.AGENT if is_agent else RunKind.WORKFLOW
         self._pause: pauses.Pause | None = None
 

@@ -1,5 +1,7 @@
 """Read a compiled graph's nodes, edges and tools."""
 
+import re
+from importlib.metadata import version
 from typing import Any, NamedTuple
 
 from langgraph.channels import LastValue
@@ -8,6 +10,9 @@ from langgraph.pregel import Pregel
 
 from loopsight.records import Edge, Graph, RunKind
 from loopsight.records.graph import END, START
+
+MERGES_CONFIGS = tuple(map(int, re.findall(r"\d+", version("langgraph"))[:3])) >= (1, 2, 3)
+"""Earlier releases let a caller's callbacks and metadata replace a graph's own."""
 
 
 class Shape(NamedTuple):
