@@ -1,5 +1,6 @@
 """What is recorded of each call that the model requests."""
 
+import asyncio
 from typing import Annotated
 
 import pytest
@@ -76,6 +77,18 @@ def test_reused_ids_do_not_mix():
     assert [(c.arguments["a"], c.result, c.delivered) for c in run.tool_calls] == [
         (n, str(n), True) for n in range(4)
     ]
+
+
+async def test_parallel_calls_with_one_id_may_finish_in_any_order():
+    @tool
+    async def wait(ticks: int) -> int:
+        """Wait a little."""
+        await asyncio.sleep(ticks / 20)
+        return ticks
+
+    pairs, calls = Pairs(), [{**call("wait", ticks=n), "id": "x"} for n in (1, 0)]
+    await agent_with([calls, "Done."], pairs, tools=[wait]).ainvoke(QUESTION)
+    assert [(c.result, c.delivered) for c in pairs.last().tool_calls] == [("1", True), ("0", True)]
 
 
 def test_a_validation_error_from_the_tools_own_code_is_not_the_arguments_fault():

@@ -73,7 +73,10 @@ class Delivery:
             if not found:
                 call.delivered = self._is_quoted(call.result, turn, fresh)
             else:
-                index = found.pop(0)
+                # Parallel calls that share an id finish in any order.
+                same = (i for i in found if transcript.contents[i] == parcel.content)
+                index = next(same, found[0])
+                found.remove(index)
                 call.delivered = parcel.content in (None, transcript.contents[index])
                 if not call.delivered:
                     call.seen_as = transcript[index].text
