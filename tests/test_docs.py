@@ -18,7 +18,7 @@ def examples(page):
     return "\n".join(code for not_run, code in blocks if not not_run)
 
 
-@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*filter(examples, PAGES)], ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path):
     code = examples(page)
     (tmp_path / "example.py").write_text(code, encoding="utf-8")

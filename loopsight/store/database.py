@@ -184,7 +184,7 @@ def _connect(path: Path, options: str, patience: float) -> sqlite3.Connection:
     address = path.as_uri()
     if not address.startswith("file:///"):  # SQLite takes a Windows share as part of the path.
         address = address.replace("file://", "file:////", 1)
-    return sqlite3.connect(f"{address}?{options}", patience, isolation_level=None, uri=True)
+    return sqlite3.connect(f"{address}?{options}", timeout=patience, isolation_level=None, uri=True)
 
 
 def _open_to_read(path: Path) -> sqlite3.Connection:

@@ -215,10 +215,12 @@ def test_inside_a_deep_agent(is_async):
 
 @both_ways
 def test_around_a_hand_built_graph(is_async, memory):
-    def observed(saver):
-        return observe(hand_built(LOOP, checkpointer=saver), [memory])
+    script = [WEATHER, ADD, "Done."]  # One ToolNode would start parallel calls in any order.
 
-    bare = behaviour(lambda saver: hand_built(LOOP, checkpointer=saver), is_async=is_async)
+    def observed(saver):
+        return observe(hand_built(script, checkpointer=saver), [memory])
+
+    bare = behaviour(lambda saver: hand_built(script, checkpointer=saver), is_async=is_async)
     assert behaviour(observed, is_async=is_async) == bare
     assert len(memory.runs) == 1
 

@@ -1,6 +1,7 @@
 import codecs
 import gzip
 import json
+import sys
 
 import pytest
 
@@ -117,7 +118,12 @@ def test_responses_without_their_requests_are_not_one_conversation(tmp_path):
         ([], ": there are no messages."),
         ({"messages": []}, ": there are no messages."),
         ("Hello", ", line 1, column 1: not JSON: expecting value at 'Hello'."),
-        ("```\n[{},\n]\n```", ", line 3, column 1: JSON allows no comma before ]."),
+        (
+            "```\n[{},\n]\n```",
+            ", line 3, column 1: JSON allows no comma before ]."
+            if sys.version_info < (3, 13)
+            else ", line 2, column 4: not JSON: illegal trailing comma",
+        ),
         ("// exported\n[]", ", line 1, column 1: JSON allows no comments."),
         ("42", ", line 1: expected { or [, but found '42'."),
         (str(CHAT), "If Python printed this, save it with json.dump or LangChain's dumps."),
