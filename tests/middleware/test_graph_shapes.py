@@ -1,6 +1,9 @@
 """Healthy hand-built graphs of other shapes than the usual loop raise no alarm."""
 
+from threading import Event
+
 import pytest
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import HumanMessage, ToolMessage
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState, StateGraph
@@ -79,6 +82,31 @@ def test_workers_side_by_side_with_the_same_call_id(memory):
     run = recorded(graph.compile(), memory)
     assert fates(run) == [("ok", True)] * 3
     assert all(each.result.endswith(each.arguments["city"]) for each in run.tool_calls)
+
+
+def test_a_worker_that_ends_first_does_not_answer_anothers_call(memory):
+    asked, done = Event(), Event()
+
+    class WorkerEnds(BaseCallbackHandler):
+        def on_chain_end(self, outputs, *, tags=(), **kwargs):
+            if "graph:step:1" in tags:
+                done.set()
+
+    def execute(request):
+        if request["args"]["city"] == "Oslo":
+            asked.set()
+            assert done.wait(30)
+        else:
+            assert asked.wait(30)
+        return get_weather.invoke(request)
+
+    graph = StateGraph(MessagesState).add_node("worker", lambda city: loop(city, execute=execute))
+    graph.add_conditional_edges(START, lambda _: [Send("worker", c) for c in ("Oslo", "Rome")])
+    observe(graph.compile(), [memory]).invoke(QUESTION, {"callbacks": [WorkerEnds()]})
+    assert sorted((c.result, c.delivered) for c in memory.runs[0].tool_calls) == [
+        ("Sunny in Oslo", True),
+        ("Sunny in Rome", True),
+    ]
 
 
 def test_a_node_that_is_retried_after_its_model_answered(memory):

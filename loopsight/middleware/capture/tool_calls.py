@@ -212,7 +212,10 @@ class ToolCalls:
     def _take_results(
         self, among: list[_Open], visit: Visit, update: Update, now: float | None
     ) -> None:
-        among = list(among)
+        # A node that is still running answers its own calls, whose ids ours may share.
+        among = [
+            e for e in among if e.visit in (None, visit) or (e.visit and e.visit.step.ended_at)
+        ]
         for message in update.results():
             matches = [e for e in among if (e.original.get("id") or "") == message.tool_call_id]
             if matches:
