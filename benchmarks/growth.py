@@ -24,7 +24,9 @@ ROUNDS = 7
 def stored_bytes(folder):
     path = folder / "thread.db"
     ours = ObservabilityMiddleware([StoreExporter(path)])
-    growing_thread([ours], {})(TURNS)
+    take_turn = growing_thread([ours], {})
+    for _ in range(TURNS):
+        take_turn()
     assert ours.flush(60)
     with closing(sqlite3.connect(path)) as database:
         database.execute("PRAGMA wal_checkpoint(TRUNCATE)")

@@ -1,8 +1,8 @@
 """Measure the CPU that Loopsight and its peers add to an agent.
 
-Each contestant has a process of its own, and each peer a venv of its own with this one's
-LangChain. They take short turns in a shuffled order, so that the machine's changes of speed
-fall on all alike, and each round's CPU time is divided by the bare agent's.
+Each contestant has a new process for each workload, and each peer a venv of its own with this
+one's LangChain. They take turns of one run in a shuffled order, so that the machine's changes of
+speed fall on all alike, and each round's CPU time is divided by the bare agent's.
 """
 
 import argparse
@@ -15,12 +15,13 @@ import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
 from benchmarks.overhead.contestants import CONTESTANTS
 from benchmarks.overhead.sink import Sink
-from benchmarks.overhead.workloads import SLICES, WORKLOADS
+from benchmarks.overhead.workloads import WORKLOADS
 
 ROOT = Path(__file__).parents[2]
 SHARED = ["langchain", "langchain-core", "langgraph", "pydantic"]
@@ -28,6 +29,7 @@ FEWEST_ROUNDS = 2
 WITHOUT_AGENT = ["bare", "bare again", "empty handler", "Loopsight on another agent"]
 
 
+@cache
 def python_with(packages):
     if not packages:
         return sys.executable
@@ -46,12 +48,12 @@ def python_with(packages):
 class Worker:
     """A contestant's process, and the sink that it exports to."""
 
-    def __init__(self, name, stack):
+    def __init__(self, name, workload, stack):
         self.name, self.sink = name, stack.enter_context(Sink())
         python = python_with(CONTESTANTS[name].packages)
         env = {k: v for k, v in os.environ.items() if not k.startswith(("OTEL_", "LANG", "LOOP"))}
         process = subprocess.Popen(
-            [python, "-m", "benchmarks.overhead.worker", name, self.sink.url],
+            [python, "-m", "benchmarks.overhead.worker", name, workload, self.sink.url],
             cwd=stack.enter_context(tempfile.TemporaryDirectory()),
             env={**env, "PYTHONPATH": str(ROOT), "PYTHONHASHSEED": "0"},
             stdin=subprocess.PIPE,
@@ -60,8 +62,8 @@ class Worker:
         )
         self.process = stack.enter_context(process)
 
-    def ask(self, line=""):
-        print(line, file=self.process.stdin, flush=True)
+    def ask(self):
+        print(file=self.process.stdin, flush=True)
         answer = self.process.stdout.readline()
         if not answer or answer.startswith("fault"):
             raise SystemExit(f"{self.name} failed. {answer}")
@@ -75,18 +77,17 @@ class Worker:
 
 
 def measure(workload, workers, rounds):
-    names = [name for name in workers if workload != "model" or name in WITHOUT_AGENT]
+    names, runs = list(workers), WORKLOADS[workload].runs
     times, received, shuffler = {name: [] for name in names}, {}, random.Random(0)
     for done in range(1 + max(FEWEST_ROUNDS, rounds // WORKLOADS[workload].rounds_divisor)):
         # Those that export content are slow, and too far apart to need more rounds.
         taking_part = [n for n in names if done <= FEWEST_ROUNDS or not CONTESTANTS[n].has_content]
-        for line in [workload, *[""] * SLICES]:
+        for _ in range(1 + runs):
             for name in shuffler.sample(taking_part, len(taking_part)):
-                workers[name].ask(line)
+                workers[name].ask()
         for name in taking_part:
             seconds, received[name] = workers[name].finish()
             times[name].append(seconds)
-    runs = SLICES * WORKLOADS[workload].runs
     for name in names:
         # The first round warms up, and puts the earlier history into the store.
         ratios = [own / bare for own, bare in zip(times[name], times["bare"], strict=False)][1:]
@@ -110,11 +111,14 @@ def main():
     parser.add_argument("--json", type=Path, help="write the results here too")
     options = parser.parse_args()
     names = [name for name in CONTESTANTS if name == "bare" or re.search(options.only, name)]
+    if hasattr(os, "sched_setaffinity"):  # Cores differ in speed, so all share one.
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     rows = []
-    with ExitStack() as stack:
-        workers = {name: Worker(name, stack) for name in names}
-        for workload in options.workloads:
-            print(f"\n{workload}: {WORKLOADS[workload].description}")
+    for workload in options.workloads:
+        print(f"\n{workload}: {WORKLOADS[workload].description}")
+        entered = [name for name in names if workload != "model" or name in WITHOUT_AGENT]
+        with ExitStack() as stack:
+            workers = {name: Worker(name, workload, stack) for name in entered}
             for row in measure(workload, workers, options.rounds):
                 rows.append(row)
                 print(
@@ -122,8 +126,8 @@ def main():
                     "{quartiles[1]:.2f}) {bytes:>12,} bytes {spans:>5.0f} spans".format(**row),
                     flush=True,
                 )
-            if options.json:
-                options.json.write_text(json.dumps(rows), encoding="utf-8")
+        if options.json:
+            options.json.write_text(json.dumps(rows), encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""One contestant's process. Given a workload's name, it runs a slice for each line read."""
+"""One contestant's process. It does one run of its workload for each line read."""
 
 import gc
 import logging
@@ -6,7 +6,7 @@ import sys
 import time
 
 from benchmarks.overhead.contestants import CONTESTANTS
-from benchmarks.overhead.workloads import SLICES, WORKLOADS
+from benchmarks.overhead.workloads import WORKLOADS
 
 
 class _Fail(logging.Handler):
@@ -14,26 +14,26 @@ class _Fail(logging.Handler):
         print(f"fault: {record.getMessage()}", flush=True)
 
 
-def main(name, sink):
+def main(name, workload_name, sink):
     # Speed that comes from a swallowed fault would be no result.
     logging.getLogger("loopsight").addHandler(_Fail(logging.WARNING))
     logging.getLogger("opentelemetry.attributes").setLevel(logging.ERROR)  # One peer overflows.
     setup = CONTESTANTS[name].set_up(sink)
-    for line in sys.stdin:
-        workload = WORKLOADS[line.strip()]
+    workload = WORKLOADS[workload_name]
+    for _round in sys.stdin:
         run = workload.prepare(setup.middleware, setup.config)
         gc.collect()
         gc.freeze()  # Or every collection would charge a contestant for what it imports.
         print("ready", flush=True)
         started = time.process_time()  # Of all threads, so background work counts.
-        for _ in range(SLICES):
+        for _ in range(workload.runs):
             input()
-            run(workload.runs)
+            run()
             print("done", flush=True)
         input()
         for flush in setup.flushes:
             flush()
-        print((time.process_time() - started) / (SLICES * workload.runs), flush=True)
+        print((time.process_time() - started) / workload.runs, flush=True)
         del run
 
 

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from functools import cache
-from itertools import count, islice
+from itertools import count
 from typing import NamedTuple
 
 from langchain import agents
@@ -18,8 +18,6 @@ MARK = "zebra-crossing"
 """In every message, to show whether content was exported."""
 
 CHUNKS = 1000
-SLICES = 10
-"""In one round, which ends with a flush."""
 
 
 class InstantModel(BaseChatModel):
@@ -92,6 +90,20 @@ def history(length):
     return [(AIMessage if n % 2 else HumanMessage)(prose(n), id=f"m{n}") for n in range(length)]
 
 
+@cache
+def _event_loop():
+    return asyncio.new_event_loop()
+
+
+def awaited(coroutine):
+    """On one loop for all runs, as in a server."""
+    return _event_loop().run_until_complete(coroutine)
+
+
+async def _count(stream):
+    return len([part async for part in stream])
+
+
 def invoked(turns, tool_count=1, earlier=0, *, is_async=False):
     def prepare(middleware, config):
         # Through the module, because some peers patch it.
@@ -99,18 +111,9 @@ def invoked(turns, tool_count=1, earlier=0, *, is_async=False):
             InstantModel(turns=turns), tools(tool_count), middleware=middleware
         )
 
-        def question():
-            return {"messages": [*history(earlier), HumanMessage(MARK)]}
-
-        async def run_async(runs):
-            return [await agent.ainvoke(question(), config) for _ in range(runs)][-1]
-
-        def run(runs):
-            if is_async:
-                state = asyncio.run(run_async(runs))
-            else:
-                for _ in range(runs):
-                    state = agent.invoke(question(), config)
+        def run():
+            asked = {"messages": [*history(earlier), HumanMessage(MARK)]}, config
+            state = awaited(agent.ainvoke(*asked)) if is_async else agent.invoke(*asked)
             assert len(state["messages"]) == earlier + 2 * turns
 
         return run
@@ -121,17 +124,13 @@ def invoked(turns, tool_count=1, earlier=0, *, is_async=False):
 def streamed(*, is_async):
     def prepare(middleware, config):
         agent = agents.create_agent(InstantModel(), tools(1), middleware=middleware)
-        arguments = ({"messages": [MARK]}, config)
+        asked = {"messages": [MARK]}, config
 
-        async def parts():
-            return len([part async for part in agent.astream(*arguments, stream_mode="messages")])
-
-        def run(runs):
-            for _ in range(runs):
-                if is_async:
-                    assert asyncio.run(parts()) >= CHUNKS
-                else:
-                    assert len(list(agent.stream(*arguments, stream_mode="messages"))) >= CHUNKS
+        def run():
+            if is_async:
+                assert awaited(_count(agent.astream(*asked, stream_mode="messages"))) >= CHUNKS
+            else:
+                assert len(list(agent.stream(*asked, stream_mode="messages"))) >= CHUNKS
 
         return run
 
@@ -144,14 +143,13 @@ def growing_thread(middleware, config):
     agent = agents.create_agent(
         model, tools(1), middleware=middleware, checkpointer=InMemorySaver()
     )
-
     turns = count(1)
 
-    def run(runs):
-        for turn in islice(turns, runs):
-            on_thread = {**config, "configurable": {"thread_id": "growing"}}
-            state = agent.invoke({"messages": [prose(turn)]}, on_thread)
-            assert len(state["messages"]) == 2 * turn
+    def run():
+        turn = next(turns)
+        on_thread = {**config, "configurable": {"thread_id": "growing"}}
+        state = agent.invoke({"messages": [prose(turn)]}, on_thread)
+        assert len(state["messages"]) == 2 * turn
 
     return run
 
@@ -159,32 +157,29 @@ def growing_thread(middleware, config):
 def model_stream(middleware, config):
     """No agent at all."""
 
-    async def stream(runs):
-        for _ in range(runs):
-            assert len([chunk async for chunk in InstantModel().astream(MARK, config)]) >= CHUNKS
+    def run():
+        assert awaited(_count(InstantModel().astream(MARK, config))) >= CHUNKS
 
-    return lambda runs: asyncio.run(stream(runs))
+    return run
 
 
 class Workload(NamedTuple):
     description: str
     prepare: Callable
-    """From middleware and a config to a function that does a number of runs."""
+    """From middleware and a config to a function that does one run."""
     runs: int
-    """In one slice."""
+    """In one round, which ends with a flush."""
     rounds_divisor: int = 1
 
 
 WORKLOADS = {
-    "small": Workload("2 model calls, 1 tool", invoked(2), 8),
-    "long": Workload("11 model calls, 20 tools", invoked(11, 20), 1),
-    "history": Workload("4 model calls after 200 messages", invoked(4, earlier=200), 3),
-    "huge": Workload("4 model calls after 2,000 messages", invoked(4, earlier=2000), 1),
-    "async": Workload("small, under ainvoke", invoked(2, is_async=True), 6),
-    "stream": Workload("1,000 chunks a reply", streamed(is_async=False), 1),
-    "astream": Workload("the same, under astream", streamed(is_async=True), 1),
-    "thread": Workload(
-        "200 turns through a checkpointer", growing_thread, 200 // SLICES, rounds_divisor=3
-    ),
-    "model": Workload("a model's astream, with no agent", model_stream, 1),
+    "small": Workload("2 model calls, 1 tool", invoked(2), 80),
+    "long": Workload("11 model calls, 20 tools", invoked(11, 20), 10),
+    "history": Workload("4 model calls after 200 messages", invoked(4, earlier=200), 30),
+    "huge": Workload("4 model calls after 2,000 messages", invoked(4, earlier=2000), 10),
+    "async": Workload("small, under ainvoke", invoked(2, is_async=True), 60),
+    "stream": Workload("1,000 chunks a reply", streamed(is_async=False), 10),
+    "astream": Workload("the same, under astream", streamed(is_async=True), 10),
+    "thread": Workload("200 turns through a checkpointer", growing_thread, 200, rounds_divisor=3),
+    "model": Workload("a model's astream, with no agent", model_stream, 10),
 }
