@@ -64,7 +64,7 @@ class Changes(NamedTuple):
 def compare(old: Sequence[Message], new: Sequence[Message]) -> Changes:
     """Find the messages added, edited and dropped between `old` and `new`, in linear time."""
     if isinstance(old, History) and isinstance(new, History) and old.source is new.source:
-        return Changes(range(len(old), len(new)), (), range(len(new), len(old)))
+        return Changes(range(old.length, new.length), (), range(new.length, old.length))
     before, after = list(old), list(new)
     unmatched: defaultdict[object, deque[int]] = defaultdict(deque)
     for index, message in enumerate(before):
@@ -105,35 +105,32 @@ class Pairing:
     Models reuse call ids, so a result only answers the assistant message right before it.
     """
 
-    __slots__ = ("_open", "_orphans", "_unanswered")
+    __slots__ = ("_unanswered", "orphans", "waiting")
 
     def __init__(self) -> None:
-        self._open: list[tuple[str | None, str]] = []
+        self.waiting: list[tuple[str | None, str]] = []
+        """The id and name of each of the last reply's calls that has no result yet."""
         self._unanswered: tuple[str, ...] = ()
-        self._orphans: tuple[str, ...] = ()
+        self.orphans: tuple[str, ...] = ()
+        """The tool's name, or "", for each result without a call."""
 
     def said(self, calls: Iterable[tuple[str | None, str]] = ()) -> None:
         """Take an assistant message, with the id and name of each of its calls."""
-        if self._open:
+        if self.waiting:
             self._unanswered = self.unanswered
-        self._open = list(calls)
+        self.waiting = list(calls)
 
     def answered(self, call_id: str | None, name: str | None) -> None:
         """Take a tool message."""
-        for index, (open_id, _) in enumerate(self._open):
+        for index, (open_id, _) in enumerate(self.waiting):
             if open_id == call_id or not open_id or not call_id:
-                del self._open[index]
+                del self.waiting[index]
                 return
-        self._orphans += (name or "",)
+        self.orphans += (name or "",)
 
     @property
     def unanswered(self) -> tuple[str, ...]:
         """The tool's name for each call without a result."""
-        if not self._open:
+        if not self.waiting:
             return self._unanswered
-        return (*self._unanswered, *(name for _, name in self._open))
-
-    @property
-    def orphans(self) -> tuple[str, ...]:
-        """The tool's name, or "", for each result without a call."""
-        return self._orphans
+        return (*self._unanswered, *(name for _, name in self.waiting))

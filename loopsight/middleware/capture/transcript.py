@@ -1,8 +1,6 @@
 """Follow the messages sent to the model, doing Python-level work only for the new ones."""
 
 from collections.abc import Sequence
-from itertools import compress, repeat
-from operator import attrgetter, eq, is_
 from typing import Any, overload
 
 from langchain_core.messages import BaseMessage
@@ -14,9 +12,6 @@ from loopsight.normalise.messages import ROLES, role_of, to_message
 from loopsight.records import Message, ModelCall
 from loopsight.records.history import History, Pairing
 
-_content, _type, _tool_calls = attrgetter("content"), attrgetter("type"), attrgetter("tool_calls")
-_FEW = 16
-
 
 class Transcript(Sequence[Message]):
     """A list of messages that only grows. Each is converted when somebody first reads it."""
@@ -26,8 +21,10 @@ class Transcript(Sequence[Message]):
         self.originals: list[Any] = []
         self.contents: list[Any] = []
         """Each message's content when it was sent; middleware may change it in place later."""
+        self._fields: list[dict[str, Any]] = []
+        """Each message's `__dict__`, which is read in a third of the time of an attribute."""
         self._records: list[Message | None] = []
-        self._roles: dict[str, int] = {}
+        self._roles = {"user": 0, "assistant": 0, "tool": 0, "system": 0}
         self._chars = 0
         self._pairing = Pairing()
 
@@ -61,28 +58,30 @@ class Transcript(Sequence[Message]):
             parts = [flatten(message.content, self.masker).text for message in sent[:lead]]
             call.system_prompt = "\n\n".join(parts)
             sent = sent[lead:]
-        holder = self if self._leads(sent) else Transcript(self.masker)
+        holder = self if not self.originals or self._leads(sent) else Transcript(self.masker)
         known = len(holder.originals)
         holder._extend(sent[known:] if known else sent)
         if holder is not self:
             holder._borrow(self)
         call.messages = History(holder, len(sent))
         call.message_count = len(sent)
-        call.role_counts = holder._roles.copy()
+        call.role_counts = {role: count for role, count in holder._roles.items() if count}
         call.prompt_chars = holder._chars + len(call.system_prompt or "")
-        call.unanswered_calls = holder._pairing.unanswered
-        call.orphan_results = holder._pairing.orphans
+        if unanswered := holder._pairing.unanswered:
+            call.unanswered_calls = self._masked(unanswered)
+        if orphans := holder._pairing.orphans:
+            call.orphan_results = self._masked(orphans)
         return holder, known
 
+    def _masked(self, names: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(self.masker.text(str(name)) for name in names)
+
     def _leads(self, sent: list[BaseMessage]) -> bool:
-        """Whether `sent` begins with our messages. Both scans run in C, and mostly on identity."""
-        if not self.originals:
-            return True
-        if len(sent) < len(self.originals):
-            return False
+        """Whether `sent` begins with our messages, unchanged. Lists compare by identity first."""
         try:
-            return all(map(eq, map(_content, sent), self.contents)) and (
-                all(map(is_, sent, self.originals)) or sent[: len(self)] == self.originals
+            return (
+                sent[: len(self.originals)] == self.originals
+                and [fields["content"] for fields in self._fields] == self.contents
             )
         except Exception:  # An artifact such as an array may refuse to be compared.
             return False
@@ -95,48 +94,51 @@ class Transcript(Sequence[Message]):
                 self._records[index] = earlier._records[place]
 
     def _extend(self, messages: list[Any]) -> None:
-        contents = list(map(_content, messages))
-        if len(messages) <= _FEW or not self._take_plain(messages, contents):
-            contents = [each if type(each) is str else snapshot(each) for each in contents]
-            self._take_each(messages, contents)
+        """Count `messages`. A run's first call brings its whole history through here."""
+        all_fields = [message.__dict__ for message in messages]
+        contents = []
+        chars = questions = replies = 0
+        is_waiting = bool(self._pairing.waiting)
+        for fields in all_fields:
+            content = fields["content"]
+            if type(content) is str:
+                chars += len(content)
+            else:
+                content = snapshot(content)
+                chars += _text_length(content)
+            contents.append(content)
+            kind = fields["type"]
+            if kind == "human":
+                questions += 1
+            elif kind == "ai" and not (
+                is_waiting or fields["tool_calls"] or fields["invalid_tool_calls"]
+            ):
+                replies += 1
+            else:
+                self._pair(fields)
+                is_waiting = bool(self._pairing.waiting)
+        self._chars += chars
+        self._roles["user"] += questions
+        self._roles["assistant"] += replies
         self.originals += messages
         self.contents += contents
+        self._fields += all_fields
         self._records += [None] * len(messages)
 
-    def _take_each(self, messages: list[Any], contents: list[Any]) -> None:
-        roles, label = self._roles, self.masker.label
-        for message, content in zip(messages, contents, strict=True):
-            role = ROLES.get(message.type) or role_of(message)
-            roles[role] = roles.get(role, 0) + 1
-            self._chars += len(content) if type(content) is str else _text_length(content)
-            if role == "assistant":
-                calls = getattr(message, "tool_calls", ())
-                if invalid := getattr(message, "invalid_tool_calls", None):
-                    calls = [*calls, *invalid]
-                self._pairing.said([(c.get("id"), label(c.get("name")) or "") for c in calls])
-            elif message.type == "tool":
-                self._pairing.answered(message.tool_call_id, label(message.name))
-
-    def _take_plain(self, messages: list[Any], contents: list[Any]) -> bool:
-        """Count a long stretch of text without tool traffic, with no Python-level loop."""
-        types = list(map(_type, messages))
-        replies = list(compress(messages, map(eq, types, repeat("ai"))))
-        questions = types.count("human")
-        if questions + len(replies) < len(messages) or any(map(_tool_calls, replies)):
-            return False
-        try:
-            self._chars += sum(map(str.__len__, contents))
-        except TypeError:  # Some content is a list of blocks.
-            return False
-        for role, count in ("user", questions), ("assistant", len(replies)):
-            if count:
-                self._roles[role] = self._roles.get(role, 0) + count
-        if replies:
-            self._pairing.said()
-        return True
+    def _pair(self, fields: dict[str, Any]) -> None:
+        """Count a message that may hold calls or a result."""
+        role = ROLES.get(fields["type"]) or ROLES.get(fields.get("role", ""), "user")
+        self._roles[role] += 1
+        if role == "assistant":
+            calls = (*fields.get("tool_calls", ()), *fields.get("invalid_tool_calls", ()))
+            self._pairing.said([(call.get("id"), call.get("name") or "") for call in calls])
+        elif fields["type"] == "tool":
+            self._pairing.answered(fields["tool_call_id"], fields["name"])
 
 
 def _text_length(content: object) -> int:
+    if isinstance(content, str):
+        return len(content)
     blocks = content if isinstance(content, list) else ()
     texts = (block.get("text") if isinstance(block, dict) else block for block in blocks)
     return sum(len(text) for text in texts if isinstance(text, str))
