@@ -27,6 +27,7 @@ _MOST_VALUES = 20_000
 _MOST_REMEMBERED = 20_000
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _PART_OF_WORD = re.compile(r"[\w.+/=-]{0,512}")
+_MAPPINGS = (dict, Mapping)  # A dict is known far sooner than an abstract class.
 _PRINTS_WELL = (date, time, timedelta, Decimal, PurePath, UUID)
 
 
@@ -61,7 +62,9 @@ class Masker:
 
     def label(self, value: object) -> str | None:
         """Mask a name or an id, which may be missing or no string."""
-        return None if value is None else self.text(str(value))
+        if value is None or (type(value) is str and hash(value) in self._clean):
+            return value
+        return self.text(str(value))
 
     def data(self, value: object, *, by_name: bool = True) -> Any:
         """Copy `value` as masked JSON data.
@@ -84,7 +87,7 @@ class Masker:
             return float(value) if math.isfinite(value) else str(value)
         if depth == 0:
             return f"[… deeper {CUT}"
-        if isinstance(value, Mapping):
+        if isinstance(value, _MAPPINGS):
             room = _spend(budget, len(value))
             copy = {
                 self.text(str(key)): MASK

@@ -5,6 +5,7 @@ Every pattern runs in linear time, and only on text that holds one of its hints.
 
 import re
 from collections.abc import Callable
+from functools import lru_cache
 from typing import NamedTuple
 
 MASK = "[masked]"
@@ -119,9 +120,14 @@ def blob(kind: str, size: int) -> str:
     return f"[{kind}, {size:,} bytes]"
 
 
+@lru_cache(maxsize=1024)
+def _ends_as_secret(name: str) -> bool:
+    return _SECRET_NAME.search(name) is not None
+
+
 def is_secret_name(name: str) -> bool:
     """Whether a value stored under `name` is a secret, whatever it looks like."""
-    return _SECRET_NAME.search(name[-40:]) is not None
+    return _ends_as_secret(name[-40:])
 
 
 def scrub(text: str) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import cached_property
+from inspect import signature
 from itertools import chain, count
 from typing import Any
 from weakref import WeakValueDictionary
@@ -68,6 +69,9 @@ class ObservabilityMiddleware(AgentMiddleware[Any, Any]):
     ) -> ModelResponse[Any]:
         self._claim(request)
         return handler(request)
+
+    # LangSmith's wrapper asks for it at every call, and working it out costs more than we do.
+    wrap_model_call.__signature__ = signature(wrap_model_call)  # type: ignore[attr-defined]
 
     async def awrap_model_call(
         self,

@@ -53,7 +53,7 @@ class _Observer(GraphCallbackHandler):
         self._claim = recorder, shape
 
     def on_chain_start(self, serialized: Any, inputs: Any, *, run_id: UUID, **kwargs: Any) -> None:
-        frame = FRAMES.get(run_id)
+        frame = FRAMES.running.get(run_id.int)
         if frame is None or frame.start is None:
             return
         # Everything within the graph inherits this handler; only the outermost start is its own.
@@ -64,6 +64,6 @@ class _Observer(GraphCallbackHandler):
             frame.observers += (self._claim,)
 
     def on_interrupt(self, event: GraphInterruptEvent) -> None:
-        frame = FRAMES.get(event.run_id) if event.run_id else None
+        frame = FRAMES.running.get(event.run_id.int) if event.run_id else None
         if frame and frame.start:
-            frame.as_graph(None).hear(RunCapture.pause)
+            (frame.own_graph or frame.as_graph(None)).hear(RunCapture.pause)

@@ -58,8 +58,8 @@ def to_message(message: Any, content: object, masker: Masker) -> Message:
     return Message(
         role,
         text,
-        calls=tuple([to_request(call, masker) for call in calls or ()]),
-        invalid_calls=tuple([to_request(call, masker) for call in invalid or ()]),
+        calls=tuple([to_request(call, masker) for call in calls]) if calls else (),
+        invalid_calls=tuple([to_request(call, masker) for call in invalid]) if invalid else (),
         reasoning=reasoning,
         refusal=refusal,
     )

@@ -39,14 +39,14 @@ def to_usage(usage: Mapping[str, Any] | None) -> Usage | None:
     """Convert LangChain's `usage_metadata`."""
     if not usage:
         return None
-    sent = usage.get("input_token_details") or {}
-    written = usage.get("output_token_details") or {}
+    read = stored = reasoned = 0
+    if sent := usage.get("input_token_details"):
+        read = _detail(sent, "cache_read")
+        stored = _detail(sent, "cache_creation") or _detail(sent, "_input_tokens")
+    if written := usage.get("output_token_details"):
+        reasoned = _detail(written, "reasoning")
     counts = Usage(
-        usage.get("input_tokens") or 0,
-        usage.get("output_tokens") or 0,
-        _detail(sent, "cache_read"),
-        _detail(sent, "cache_creation") or _detail(sent, "_input_tokens"),
-        _detail(written, "reasoning"),
+        usage.get("input_tokens") or 0, usage.get("output_tokens") or 0, read, stored, reasoned
     )
     # Some clients fill in zeros where the server reported nothing.
     return counts if any(counts) else None
@@ -54,4 +54,4 @@ def to_usage(usage: Mapping[str, Any] | None) -> Usage | None:
 
 def _detail(details: Mapping[str, Any], ending: str) -> int:
     """OpenAI's client prefixes a detail with the service tier, and Anthropic's with its life."""
-    return sum(n or 0 for key, n in details.items() if key.endswith(ending)) if details else 0
+    return sum(n or 0 for key, n in details.items() if key.endswith(ending))

@@ -21,13 +21,14 @@ _SETTINGS = {
     "top_p": "top_p",
 }
 _FORMAT_KEYS = {"format", "output_config", "response_format", "response_mime_type", "text"}
+_KEYS = {*_SETTINGS, *_FORMAT_KEYS, "reasoning_effort", "stop"}
 
 
 def to_settings(params: Mapping[str, Any], masker: Masker) -> dict[str, Any]:
     """The settings among the parameters of a request."""
     settings = {}
     for key, value in params.items():
-        if value is None:
+        if key not in _KEYS or value is None:
             continue
         if key in _SETTINGS and isinstance(value, int | float):
             settings[_SETTINGS[key]] = masker.data(value)

@@ -4,6 +4,7 @@ The SDK spends microseconds on every attribute, so zeros and defaults are left o
 """
 
 from collections.abc import Callable
+from operator import itemgetter
 from typing import Any
 
 from loopsight import conventions as names
@@ -19,6 +20,7 @@ from loopsight.records import (
 )
 
 Attributes = dict[str, Any]
+_value_of = itemgetter(1)
 
 
 def provider_name(call: ModelCall) -> str | None:
@@ -38,7 +40,7 @@ def tool_error(call: ToolCall) -> str | None:
 
 def told(attributes: Attributes) -> Attributes:
     """Those that say something."""
-    return {key: value for key, value in attributes.items() if value}
+    return dict(filter(_value_of, attributes.items()))
 
 
 def run_start(run: Run) -> Attributes:
@@ -58,7 +60,7 @@ def run_start(run: Run) -> Attributes:
 
 def run_end(run: Run) -> Attributes:
     found: Attributes = {
-        names.OUTCOME: run.outcome.value,
+        names.OUTCOME: str(run.outcome),
         names.MODEL_CALL_COUNT: len(run.model_calls),
         names.TOOL_CALL_COUNT: len(run.tool_calls),
     }
@@ -111,7 +113,7 @@ def model_end(run: Run, call: ModelCall, shown: Callable[[str], str]) -> Attribu
             names.ORPHAN_RESULTS: call.orphan_results,
             names.TOOLS_OFFERED: names.join(call.tools_offered),
             names.TOOL_CHOICE: call.tool_choice,
-            names.DECISION: call.decision and call.decision.value,
+            names.DECISION: call.decision and str(call.decision),
             names.FINISH_REASONS: call.finish_reason and (call.finish_reason,),
             names.RESPONSE_ID: call.response_id,
             names.RESPONSE_MODEL: call.response_model,
@@ -159,7 +161,7 @@ def tool_start(run: Run, call: ToolCall, name: str) -> Attributes:
 
 
 def tool_end(call: ToolCall) -> Attributes:
-    found: Attributes = {names.TOOL_INDEX: call.index, names.STATUS: call.status.value}
+    found: Attributes = {names.TOOL_INDEX: call.index, names.STATUS: str(call.status)}
     if call.attempts != 1:
         found[names.TOOL_ATTEMPTS] = call.attempts
     return found | told(

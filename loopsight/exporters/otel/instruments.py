@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
 
+from opentelemetry.context import Context
 from opentelemetry.metrics import CallbackOptions, Histogram, MeterProvider, Observation
 
 from loopsight import __version__, health
@@ -19,13 +20,19 @@ _MOST_VALUES = {names.TOOL: 500, names.PROVIDER: 20}
 _MOST_OTHER_VALUES = 100
 _MOST_SERIES = 1900  # For each metric. The SDK's own limit, which drops every label, is 2,000.
 _LONGEST_VALUE = 128
-_MOST_DEFERRED = 10_000
+_BATCH = 256
+_MOST_WAITING = 10_000
 _SOURCES = ("Capture", "OTelExporter", "StoreExporter", "StructlogExporter", "spans", "metrics")
 _guard = ForkSafe()
 
 
 class Instruments:
-    """Counters are plain sums that the SDK reads as it collects, which costs a run far less."""
+    """Measurements wait here until the SDK collects, which costs a run far less.
+
+    Counters are plain sums, and histograms get their values in batches. That also keeps the SDK's
+    locks out of the hooks: the garbage collector ends an abandoned stream at any point, even
+    while this thread holds one.
+    """
 
     def __init__(self, provider: MeterProvider) -> None:
         meter = provider.get_meter(names.SCOPE, __version__)
@@ -36,7 +43,7 @@ class Instruments:
         self._sums: dict[str, dict[Values, float]] = {}
         self._histograms: dict[str, tuple[Histogram, dict[Values, dict[str, str]]]] = {}
         self._seen: dict[str, set[str]] = {}
-        self._deferred: deque[tuple[Metric, Values, float]] = deque()
+        self._waiting: deque[tuple[Metric, Values, float, Context]] = deque()
         for metric in (*names.METRICS, *names.LEGACY_METRICS):
             name, unit, description, _, buckets = metric
             if buckets:
@@ -69,29 +76,31 @@ class Instruments:
                 sums.setdefault(values, 0)
             sums[values] += amount
 
-    def record(self, metric: Metric, values: Values, amount: float) -> None:
-        histogram, known = self._histograms[metric.name]
-        if (labels := known.get(values)) is None:
-            if len(known) >= _MOST_SERIES:
-                values = _overflow(metric, values)
-            labels = known[values] = _labels(metric, values)
-        histogram.record(amount, labels)
-
-    def defer(self, metric: Metric, values: Values, amount: float) -> None:
-        """Record later. The garbage collector ends an abandoned stream at any point, even
-        while this thread holds the lock that a histogram would wait for."""
-        if len(self._deferred) < _MOST_DEFERRED:
-            self._deferred.append((metric, values, amount))
+    def record(self, metric: Metric, values: Values, amount: float, context: Context) -> None:
+        """`context` holds the span that an exemplar points to."""
+        if len(self._waiting) < _MOST_WAITING:
+            self._waiting.append((metric, values, amount, context))
         else:
             health.count_drop("metrics")
 
-    def catch_up(self) -> None:
-        while self._deferred:
-            with suppress(IndexError):  # Another thread took the last.
-                self.record(*self._deferred.popleft())
+    def make_room(self) -> None:
+        """Hand over a full batch. Call this only from a hook that no collection can cause."""
+        if len(self._waiting) >= _BATCH:
+            self._hand_over()
+
+    def _hand_over(self) -> None:
+        with suppress(IndexError):  # Another thread took the last.
+            for _ in range(len(self._waiting)):
+                metric, values, amount, context = self._waiting.popleft()
+                histogram, known = self._histograms[metric.name]
+                if (labels := known.get(values)) is None:
+                    if len(known) >= _MOST_SERIES:
+                        values = _overflow(metric, values)
+                    labels = known[values] = _labels(metric, values)
+                histogram.record(amount, labels, context)
 
     def _observe(self, metric: Metric, options: CallbackOptions) -> Iterable[Observation]:
-        self.catch_up()
+        self._hand_over()
         sums = self._sums[metric.name].copy()
         if metric is names.DROPPED:
             lost = dict.fromkeys(_SOURCES, 0) | health.drops()

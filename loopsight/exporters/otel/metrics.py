@@ -1,5 +1,10 @@
 """A run's measurements. They come from the records, so sampling spans loses none."""
 
+from functools import partial
+
+from opentelemetry import trace
+from opentelemetry.context import Context
+
 from loopsight import conventions as names
 from loopsight.diagnosis import CAUSES, gates_reached
 from loopsight.exporters.otel import attributes
@@ -30,6 +35,10 @@ class RunMetrics:
         self._tools: dict[str, str | None] = {}
         """The label of each tool that is known to be real."""
         self._offered: list[str] = []
+        # Only the ids of the caller's span, since measurements may outlast the run.
+        caller = trace.NonRecordingSpan(trace.get_current_span().get_span_context())
+        context = trace.set_span_in_context(caller, Context())
+        self._record = partial(instruments.record, context=context)
         instruments.open.add(run.id)
         if (self._agent, None) not in instruments.seeded:
             self._seed_agent()
@@ -82,7 +91,9 @@ class RunMetrics:
             to.bounded(names.REQUEST_MODEL, call.model),
             to.bounded(names.RESPONSE_MODEL, call.response_model),
         )
-        record = to.record if call.decision else to.defer
+        record = self._record
+        if call.decision:  # Otherwise it was cancelled.
+            to.make_room()
         timed = (*model, self._error(call.error.type)) if call.error else model
         record(names.INFERENCE_DURATION, timed, _seconds(call.duration))
         if self._legacy:
@@ -109,10 +120,8 @@ class RunMetrics:
         ran = call.attempts and call.kind is ToolKind.FUNCTION and call.status is not Status.PENDING
         if ran:
             error = self._error(attributes.tool_error(call))
-            # A failed call's end is heard late, so it may come with an abandoned stream's.
-            record = self._to.defer if error else self._to.record
             values = (self._agent, tool, "function", error)
-            record(names.TOOL_DURATION, values, _seconds(call.duration))
+            self._record(names.TOOL_DURATION, values, _seconds(call.duration))
 
     def finding(self, finding: Finding) -> None:
         self._to.add(names.FINDINGS, (self._agent, finding.cause, finding.severity))
@@ -126,11 +135,9 @@ class RunMetrics:
             for gate, count in gates.items():
                 if count:
                     to.add(names.GATES, (agent, tool, gate), count)
-        if run.outcome is Outcome.CANCELLED:
-            record = to.defer
-        else:
-            record = to.record
-            to.catch_up()
+        record = self._record
+        if run.outcome is not Outcome.CANCELLED:
+            to.make_room()
         # Only now is it certain which requests were turns.
         for call in run.model_calls:
             record(names.MESSAGES, (agent,), call.message_count)

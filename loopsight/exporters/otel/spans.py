@@ -85,7 +85,8 @@ class RunSpans:
             name, parent, kind, known, links, _nanoseconds(record.started_at)
         )
         if (ids := span.get_span_context()).is_valid:
-            record.trace_id, record.span_id = f"{ids.trace_id:032x}", f"{ids.span_id:016x}"
+            record.trace_id = ids.trace_id.to_bytes(16).hex()
+            record.span_id = ids.span_id.to_bytes(8).hex()
         return span
 
     def model_started(self, call: ModelCall) -> None:

@@ -37,6 +37,8 @@ def stopped_midway(run: Run) -> bool:
         return True
     last = len(run.model_calls) or None
     calls = [c for c in run.tool_calls if c.turn == last and c.kind is not ToolKind.PROVIDER]
+    if not calls:
+        return False
     if any(call.status is Status.PENDING for call in calls):
         # Without tools there is no tools node to go to.
         return bool(run.tools or (run.model_calls and run.model_calls[-1].tools_offered))

@@ -9,6 +9,9 @@ from langchain_core.messages import BaseMessage
 
 from loopsight.records import Step
 
+MODEL_NODE, TOOLS_NODE = "model", "tools"
+"""The nodes of every `create_agent` graph."""
+
 
 @dataclass(slots=True, eq=False)
 class Start:

@@ -3,7 +3,6 @@
 import atexit
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
 from time import monotonic, time
 from typing import Any
 from uuid import UUID
@@ -21,37 +20,38 @@ MOST_FRAMES = 30_000
 _EXIT_SECONDS = 2.0
 
 
-@dataclass(slots=True, eq=False)
 class Frame:
-    """A chain or a tool, and the graph, node and tool call that it runs within."""
+    """A chain or a tool, and the graph, node and tool call that it runs within.
 
-    graph: GraphRun | None = None
-    visit: Visit | None = None
-    tool: ToolRun | None = None
-    is_node: bool = False
-    is_tool: bool = False
-    asked_model: bool = False
+    Every LangChain run in the process may get one, so it holds only what differs from these.
+    """
+
+    is_node = False
+    is_tool = False
+    asked_model = False
     start: Start | None = None
     own_graph: GraphRun | None = None
     observers: tuple[tuple[Recorder, Shape], ...] = ()
     shadows: "Frame | None" = None
     """For a tool: what was innermost in its task before it."""
-    _winner: dict[None, GraphRun] = field(default_factory=dict)
 
-    def child(self) -> "Frame":
-        return Frame(self.graph, self.visit, self.tool)
+    def __init__(
+        self, graph: GraphRun | None, visit: Visit | None, tool: ToolRun | None = None
+    ) -> None:
+        self.graph = graph
+        self.visit = visit
+        self.tool = tool
 
     def as_graph(self, first: Visit | None) -> GraphRun:
         """Nothing marks a graph's start, so a chain is known for one by its first node."""
-        if self.own_graph is None:
-            assert self.start is not None
-            graph = GraphRun(self.start, self.graph, self.tool, first)
-            with graph.lock:  # First nodes may start side by side, on several threads.
-                self.own_graph = self._winner.setdefault(None, graph)
-                if self.own_graph is graph:
-                    FRAMES.close_at_exit()
-                    graph.begin(self.observers, first)
-        return self.own_graph
+        assert self.start is not None
+        graph = GraphRun(self.start, self.graph, self.tool, first)
+        with graph.lock:  # First nodes may start side by side, on several threads.
+            winner: GraphRun = vars(self).setdefault("own_graph", graph)
+            if winner is graph:
+                FRAMES.close_at_exit()
+                graph.begin(self.observers, first)
+        return winner
 
 
 class Frames:
@@ -62,15 +62,12 @@ class Frames:
         self._closes_at_exit = False
 
     def clear(self) -> None:
+        self.running: dict[int, Frame] = {}
         self.flights: dict[int, tuple[GraphRun, Flight]] = {}
-        self._frames: dict[int, Frame] = {}
         self._tasks: dict[str, Frame] = {}
 
     def __len__(self) -> int:
-        return len(self._frames) + len(self._tasks) + len(self.flights)
-
-    def get(self, run_id: UUID) -> Frame | None:
-        return self._frames.get(run_id.int)
+        return len(self.running) + len(self._tasks) + len(self.flights)
 
     def find(self, run_id: UUID | None, metadata: Mapping[str, Any]) -> Frame | None:
         """The frame of `run_id`, or else the innermost in its task.
@@ -79,27 +76,26 @@ class Frames:
         """
         if run_id is None:
             return None
-        return self._frames.get(run_id.int) or self._tasks.get(
+        return self.running.get(run_id.int) or self._tasks.get(
             metadata.get("langgraph_checkpoint_ns", "")
         )
 
-    def add(self, run_id: UUID, frame: Frame) -> None:
-        self._frames[run_id.int] = frame
+    def add(self, key: int, frame: Frame) -> None:
+        self.running[key] = frame
         if frame.graph and frame.visit:
-            frame.graph.members.add(run_id.int)
-            if frame.is_node or frame.is_tool:
-                frame.shadows = self._tasks.get(frame.visit.task) if frame.is_tool else None
+            frame.graph.members.add(key)
+            if frame.is_node:
                 self._tasks[frame.visit.task] = frame
-        if len(self._frames) > MOST_FRAMES:
+            elif frame.is_tool:
+                frame.shadows = self._tasks.get(frame.visit.task)
+                self._tasks[frame.visit.task] = frame
+        if len(self.running) > MOST_FRAMES:
             with suppress(RuntimeError):  # Another thread changed it; the next start will do.
-                if oldest := self._pop(next(iter(self._frames))):
+                if oldest := self.pop(next(iter(self.running))):
                     self.end_graph(oldest, None, Outcome.UNFINISHED)
 
-    def pop(self, run_id: UUID) -> Frame | None:
-        return self._pop(run_id.int)
-
-    def _pop(self, key: int) -> Frame | None:
-        frame = self._frames.pop(key, None)
+    def pop(self, key: int) -> Frame | None:
+        frame = self.running.pop(key, None)
         if frame and frame.graph and frame.visit:
             frame.graph.members.discard(key)
             task = frame.visit.task
@@ -109,13 +105,13 @@ class Frames:
                 self._tasks[task] = frame.shadows
         return frame
 
-    def add_flight(self, run_id: UUID, graph: GraphRun, flight: Flight) -> None:
-        self.flights[run_id.int] = graph, flight
-        graph.members.add(run_id.int)
+    def add_flight(self, key: int, graph: GraphRun, flight: Flight) -> None:
+        self.flights[key] = graph, flight
+        graph.members.add(key)
 
-    def pop_flight(self, run_id: UUID) -> tuple[GraphRun, Flight] | None:
-        if found := self.flights.pop(run_id.int, None):
-            found[0].members.discard(run_id.int)
+    def pop_flight(self, key: int) -> tuple[GraphRun, Flight] | None:
+        if found := self.flights.pop(key, None):
+            found[0].members.discard(key)
         return found
 
     def end_graph(
@@ -124,18 +120,18 @@ class Frames:
         """End the graph of `frame`, if it is one, and forget what never reported its end."""
         # An observed graph can end before its first node. A chain in a node that outlives its
         # run also looks observed, and is no graph.
-        if frame.observers and frame.start and "langgraph_node" not in frame.start.metadata:
-            frame.as_graph(None)
         graph = frame.own_graph
         if graph is None:
-            return
+            if not (frame.observers and frame.start) or "langgraph_node" in frame.start.metadata:
+                return
+            graph = frame.as_graph(None)
         for key in list(graph.members):
             self.flights.pop(key, None)
             # A sub-agent on another thread may outlive its parent, and will end by itself.
-            if (member := self._frames.get(key)) and member.own_graph is None:
-                self._pop(key)
-        graph.end(error, time(), forced)
-        graph.disown()
+            if (member := self.running.get(key)) and member.own_graph is None:
+                self.pop(key)
+        if graph.matters:
+            graph.end(error, time(), forced)
 
     def close_at_exit(self) -> None:
         """Ask late, so as to run before the exit handlers of providers that are set up by now."""
@@ -145,8 +141,8 @@ class Frames:
 
     def _close_all(self) -> None:
         fanouts = {}
-        for key in reversed(list(self._frames)):
-            frame = self._frames.get(key)
+        for key in reversed(list(self.running)):
+            frame = self.running.get(key)
             if frame and frame.own_graph and frame.own_graph.capture:
                 fanout = frame.own_graph.capture.book.fanout
                 fanouts[id(fanout)] = fanout

@@ -10,7 +10,7 @@ from typing import Any
 
 from loopsight import health
 from loopsight.middleware.capture import ids, pauses
-from loopsight.middleware.capture.events import Start, ToolRun, Visit
+from loopsight.middleware.capture.events import MODEL_NODE, TOOLS_NODE, Start, ToolRun, Visit
 from loopsight.middleware.capture.recorder import Recorder
 from loopsight.middleware.capture.run import RunCapture
 from loopsight.middleware.capture.shape import MERGES_CONFIGS, Shape
@@ -20,12 +20,20 @@ Event = Callable[..., None]
 """A function of a `RunCapture` and further arguments."""
 
 _MOST_HELD = 200
-_AGENT_NODES = ("model", "tools")
+_AGENT_NODES = (MODEL_NODE, TOOLS_NODE)
 _HOOK_NODES = (".before_agent", ".before_model", ".after_model", ".after_agent")
 
 
 class GraphRun:
     """The way from the listener to a run's capture. It serialises events and guards them."""
+
+    matters = True
+    """Whether it is recorded, or may yet be."""
+    is_over = False
+    capture: RunCapture | None = None
+    observers: Sequence[tuple[Recorder, Shape]] = ()
+    _id: str | None = None
+    _pause: pauses.Pause | None = None
 
     def __init__(
         self, start: Start, parent: "GraphRun | None", tool: ToolRun | None, first: Visit | None
@@ -36,20 +44,11 @@ class GraphRun:
         self.task = first.task if first else ""
         self.members: set[int] = set()
         """The listener's entries within this graph, which go when it ends."""
-        self.observers: Sequence[tuple[Recorder, Shape]] = ()
-        self.capture: RunCapture | None = None
         self.held: list[tuple[Event, tuple[Any, ...]]] | None = []
         """`None` once it is claimed, or known to be somebody else's."""
-        self.is_over = False
-        self._id: str | None = None
         self.lock = RLock()
         node = first.step.node if first else ""
         self._may_be_agent = node in _AGENT_NODES or node.endswith(_HOOK_NODES)
-        # A sub-graph can inherit this mark from its parent, so it proves nothing by itself.
-        is_hand_built = MERGES_CONFIGS and start.metadata.get("ls_integration") == "langgraph"
-        is_agent = self._may_be_agent and not is_hand_built
-        self._kind = RunKind.AGENT if is_agent else RunKind.WORKFLOW
-        self._pause: pauses.Pause | None = None
 
     @property
     def id(self) -> str:
@@ -57,28 +56,20 @@ class GraphRun:
             self._id = self._id or ids.short_id()
             return self._id
 
-    @property
-    def matters(self) -> bool:
-        """Whether it is recorded, or may yet be."""
-        return self.capture is not None or self.held is not None
-
     def begin(self, observers: Sequence[tuple[Recorder, Shape]], first: Visit | None) -> None:
         """Claim it for whoever is known to want it from the start."""
-        self.observers = observers
-        self._pause = pauses.recognise(self.start, first) if first else None
-        recorders = [recorder for recorder, _ in observers]
-        if self._pause:
-            self._kind = self._pause.kind
-            recorders += self._pause.recorders
         parent = self.parent
-        if parent and parent.capture:
-            recorders += parent.capture.recorders
-        if recorders:
+        self._pause = pause = pauses.recognise(self.start, first) if first else None
+        if observers or pause or (parent and parent.capture):
+            self.observers = observers
+            recorders = [recorder for recorder, _ in observers]
+            recorders += pause.recorders if pause else ()
+            recorders += parent.capture.recorders if parent and parent.capture else ()
             self.claim(recorders)
         elif parent and parent.held is not None:
             parent.hear(_adopt, self)
         elif not self._may_be_agent:
-            self.held = None
+            self._let_go()
 
     def hear(self, event: Event, *arguments: Any) -> None:
         with self.lock:
@@ -86,7 +77,7 @@ class GraphRun:
                 if self.held is not None:
                     self.held.append((event, arguments))
                     if len(self.held) > _MOST_HELD:
-                        self.held = None
+                        self._let_go()
             elif not self.is_over:
                 try:
                     event(self.capture, *arguments)
@@ -96,7 +87,11 @@ class GraphRun:
     def disown(self) -> None:
         """No middleware of its own will claim it now, though its parent's still may."""
         if self.parent is None or self.parent.held is None:
-            self.held = None
+            self._let_go()
+
+    def _let_go(self) -> None:
+        with self.lock:
+            self.held, self.matters = None, self.capture is not None
 
     def claim(
         self,
@@ -108,12 +103,11 @@ class GraphRun:
         with self.lock:
             try:
                 if self.capture is None:
-                    if visit is not None:
-                        self._kind = RunKind.AGENT
-                        if self.held is None:
-                            self.held = [(RunCapture.node_started, (visit,))]
+                    if visit is not None and self.held is None:
+                        self.held = [(RunCapture.node_started, (visit,))]
+                    kind = self._likely_kind() if visit is None else RunKind.AGENT
                     # What is played back belongs under the caller's span, not the node's.
-                    self.start.context.copy().run(self._open, recorders, tools)
+                    self.start.context.copy().run(self._open, kind, recorders, tools)
                     return
                 for recorder in recorders:
                     if recorder not in self.capture.recorders and not self.is_over:
@@ -123,10 +117,19 @@ class GraphRun:
             except Exception as error:
                 health.fault("Capture", error)
 
-    def _open(self, recorders: Sequence[Recorder], tools: Sequence[Any] | None) -> None:
+    def _likely_kind(self) -> RunKind:
+        if self._pause:
+            return self._pause.kind
+        # A sub-graph can inherit this mark from its parent, so it proves nothing by itself.
+        is_hand_built = MERGES_CONFIGS and self.start.metadata.get("ls_integration") == "langgraph"
+        return RunKind.AGENT if self._may_be_agent and not is_hand_built else RunKind.WORKFLOW
+
+    def _open(
+        self, kind: RunKind, recorders: Sequence[Recorder], tools: Sequence[Any] | None
+    ) -> None:
         held, self.held = self.held, None
         self._pause = pauses.take(self.start, self.task, self._pause)
-        run = Run(id=self.id, kind=self._kind, resumed=self.start.resumed or bool(self._pause))
+        run = Run(id=self.id, kind=kind, resumed=self.start.resumed or bool(self._pause))
         if self.parent and self.parent.capture:
             run.parent_id, run.trace_id = self.parent.id, self.parent.capture.run.trace_id
             run.parent_tool_call = self.tool.index if self.tool else None
@@ -141,13 +144,15 @@ class GraphRun:
         capture.hears_interrupts = bool(self.observers)
         if tools is not None:
             capture.register(tools)
-        self.capture = capture
+        self.capture, self.matters = capture, True
         capture.began()
         for event, arguments in held or ():
             self.hear(event, *arguments)
 
     def end(self, error: BaseException | None, now: float, forced: Outcome | None = None) -> None:
         self.hear(self._finish, error, now, forced)
+        if self.capture is None:
+            self.disown()
 
     def _finish(
         self, capture: RunCapture, error: BaseException | None, now: float, forced: Outcome | None

@@ -10,8 +10,8 @@ after_fork(_random.seed)
 
 def short_id() -> str:
     """An id for a run or a span."""
-    return _random.randbytes(8).hex()
+    return _random.getrandbits(64).to_bytes(8).hex()
 
 
 def trace_id() -> str:
-    return _random.randbytes(16).hex()
+    return _random.getrandbits(128).to_bytes(16).hex()

@@ -11,7 +11,7 @@ from langchain_core.messages import BaseMessage
 from langchain_core.outputs import LLMResult
 from langgraph.types import Command
 
-from loopsight.middleware.capture.events import Flight, Start, ToolRun, Visit
+from loopsight.middleware.capture.events import MODEL_NODE, Flight, Start, ToolRun, Visit
 from loopsight.middleware.capture.frames import FRAMES, Frame
 from loopsight.middleware.capture.run import RunCapture
 from loopsight.records import Step
@@ -45,40 +45,45 @@ class Listener(BaseCallbackHandler):
         name: str | None = None,
         **kwargs: Any,
     ) -> None:
-        if FRAMES.get(run_id):
+        key = run_id.int
+        if key in FRAMES.running:
             return
         metadata = metadata or _NOTHING
         parent = FRAMES.find(parent_run_id, metadata)
         number = metadata.get("langgraph_step")
         # A sub-agent inherits all its node's metadata, but only a node has this tag.
         if parent and parent.start and tags and f"graph:step:{number}" in tags:
-            step = Step(metadata["langgraph_node"], metadata["langgraph_step"], time())
-            visit = Visit(step, metadata.get("langgraph_checkpoint_ns", ""), inputs)
-            graph = parent.own_graph or parent.as_graph(visit)
-            if not graph.matters and step.node != "model":
+            node, graph = metadata["langgraph_node"], parent.own_graph
+            if graph and not graph.matters and node != MODEL_NODE:
                 return  # Somebody else's graph, where no middleware of ours can speak up.
-            FRAMES.add(run_id, Frame(graph, visit, is_node=True))
-            if graph.matters and step.node != START:
+            step = Step(node, metadata["langgraph_step"], time())
+            visit = Visit(step, metadata.get("langgraph_checkpoint_ns", ""), inputs)
+            graph = graph or parent.as_graph(visit)
+            frame = Frame(graph, visit)
+            frame.is_node = True
+            FRAMES.add(key, frame)
+            if graph.matters and node != START:
                 graph.hear(RunCapture.node_started, visit)
         else:
-            frame = parent.child() if parent else Frame()
+            frame = Frame(parent.graph, parent.visit, parent.tool) if parent else Frame(None, None)
             resumed = inputs is None or isinstance(inputs, Command)
             frame.start = Start(name, metadata, resumed, time(), copy_context())
-            FRAMES.add(run_id, frame)
+            FRAMES.add(key, frame)
 
     def on_chain_end(self, outputs: Any, *, run_id: UUID, **kwargs: Any) -> None:
-        frame = FRAMES.pop(run_id)
+        frame = FRAMES.pop(run_id.int)
         if frame is None:
             return
+        graph, visit = frame.graph, frame.visit
         if not frame.is_node:
             FRAMES.end_graph(frame, None)
-        elif frame.graph and frame.visit and frame.visit.step.node != START:
-            frame.graph.hear(RunCapture.node_ended, frame.visit, outputs, time())
-            if frame.asked_model and frame.visit.step.node == "model":
-                frame.graph.disown()
+        elif graph and visit and graph.matters and visit.step.node != START:
+            graph.hear(RunCapture.node_ended, visit, outputs, time())
+            if graph.capture is None and frame.asked_model and visit.step.node == MODEL_NODE:
+                graph.disown()
 
     def on_chain_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
-        frame = FRAMES.pop(run_id)
+        frame = FRAMES.pop(run_id.int)
         if frame is None:
             return
         if not frame.is_node:
@@ -106,7 +111,7 @@ class Listener(BaseCallbackHandler):
             frame.asked_model = True
             params, options = invocation_params or _NOTHING, options or _NOTHING
             flight = Flight(frame.visit, frame.tool, messages[0], params, options, metadata, time())
-            FRAMES.add_flight(run_id, frame.graph, flight)
+            FRAMES.add_flight(run_id.int, frame.graph, flight)
             frame.graph.hear(_model_started, flight)
 
     def on_llm_new_token(
@@ -124,11 +129,11 @@ class Listener(BaseCallbackHandler):
             found[1].first_chunk_at = found[1].first_chunk_at or time()
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
-        if found := FRAMES.pop_flight(run_id):
+        if found := FRAMES.pop_flight(run_id.int):
             found[0].hear(_model_ended, found[1], response, time())
 
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
-        if found := FRAMES.pop_flight(run_id):
+        if found := FRAMES.pop_flight(run_id.int):
             found[0].hear(_model_failed, found[1], error, time())
 
     def on_tool_start(
@@ -144,23 +149,23 @@ class Listener(BaseCallbackHandler):
         **kwargs: Any,
     ) -> None:
         parent = FRAMES.find(parent_run_id, metadata or _NOTHING)
-        if not (parent and parent.graph and parent.visit) or FRAMES.get(run_id):
+        if not (parent and parent.graph and parent.visit) or run_id.int in FRAMES.running:
             return
-        frame = parent.child()
+        frame = Frame(parent.graph, parent.visit, parent.tool)
         if parent.tool is None:  # A tool that a tool uses is no call of the model's.
             name = str((serialized or _NOTHING).get("name"))
             frame.tool = ToolRun(parent.visit, name, tool_call_id, inputs, time())
             frame.is_tool = True
-        FRAMES.add(run_id, frame)
+        FRAMES.add(run_id.int, frame)
         if frame.is_tool:
             parent.graph.hear(_tool_started, frame.tool)
 
     def on_tool_end(self, output: Any, *, run_id: UUID, **kwargs: Any) -> None:
-        if (frame := FRAMES.pop(run_id)) and frame.is_tool and frame.graph:
+        if (frame := FRAMES.pop(run_id.int)) and frame.is_tool and frame.graph:
             frame.graph.hear(_tool_ended, frame.tool, output, time())
 
     def on_tool_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
-        if (frame := FRAMES.pop(run_id)) and frame.is_tool and frame.graph:
+        if (frame := FRAMES.pop(run_id.int)) and frame.is_tool and frame.graph:
             frame.graph.hear(_tool_failed, frame.tool, error, time())
 
 

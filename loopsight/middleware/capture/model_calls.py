@@ -1,6 +1,5 @@
 """Sort a run's model requests into turns, attempts at a turn, and side calls."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from langchain_core.messages import AIMessage
@@ -8,16 +7,15 @@ from langchain_core.outputs import LLMResult
 
 from loopsight.middleware.capture import ids
 from loopsight.middleware.capture.book import Book
-from loopsight.middleware.capture.events import Flight, Visit
+from loopsight.middleware.capture.events import MODEL_NODE, Flight, Visit
 from loopsight.middleware.capture.requests import describe_reply, describe_request, sent_tools
 from loopsight.middleware.capture.tool_calls import ToolCalls
 from loopsight.middleware.capture.transcript import Transcript
 from loopsight.middleware.capture.updates import Update
 from loopsight.pricing import PriceList
-from loopsight.records import Decision, Message, ModelCall, RunKind
+from loopsight.records import Decision, ModelCall, RunKind
 from loopsight.records.history import compare
 
-MODEL_NODE = "model"
 _LATEST = 8
 
 
@@ -99,9 +97,8 @@ class ModelCalls:
         self._turns[flight.visit.task] = call
         call.tools_registered = self.registered
         self._transcript, fresh = self._transcript.follow(flight.messages, call)
-        before: Sequence[Message] = turns[call.turn - 2].messages if call.turn > 1 else ()
-        if before:
-            added, edited, dropped = compare(before, call.messages)
+        if call.turn > 1 and (before := turns[call.turn - 2]).message_count:
+            added, edited, dropped = compare(before.messages, call.messages)
             call.messages_added = len(added)
             call.messages_edited = len(edited)
             call.messages_dropped = len(dropped)
@@ -146,7 +143,7 @@ class ModelCalls:
 
         Returns whether the node wrote just that reply, with its calls as the model made them.
         """
-        if update is not None and self._turns:
+        if update is not None:
             turn = self._turns.pop(visit.task, None)
         else:
             turn = self._turns.get(visit.task)  # LangGraph may retry the node.

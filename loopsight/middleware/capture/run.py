@@ -1,6 +1,7 @@
 """Capture one run: its start, its steps and its end."""
 
 from collections.abc import Mapping, Sequence
+from operator import is_
 from typing import Any
 
 from langgraph.errors import GraphInterrupt
@@ -11,7 +12,7 @@ from loopsight.masking import Masker
 from loopsight.middleware.capture import endings, ids
 from loopsight.middleware.capture.book import Book
 from loopsight.middleware.capture.catalog import Catalog
-from loopsight.middleware.capture.events import Start, Visit
+from loopsight.middleware.capture.events import TOOLS_NODE, Start, Visit
 from loopsight.middleware.capture.fanout import Fanout
 from loopsight.middleware.capture.model_calls import ModelCalls
 from loopsight.middleware.capture.recorder import Recorder
@@ -39,6 +40,8 @@ class RunCapture:
         self.hears_interrupts = False
         """LangGraph reports static interrupts to `observe()`; a middleware must infer them."""
         self._jumped_out = False
+        self._raised: set[str] = set()
+        """The tasks that raised, which LangGraph may run again."""
         self._known: dict[str, ToolDefinition] = {}
         self._last_registered: Sequence[Any] = ()
         for recorder in recorders[1:]:
@@ -55,7 +58,7 @@ class RunCapture:
             run.trace_id = f"{caller.trace_id:032x}" if caller.is_valid else ids.trace_id()
         for recorder in self.recorders:
             self._add_attributes(recorder.attributes)
-        if isinstance(own := start.metadata.get("loopsight"), Mapping):
+        if (own := start.metadata.get("loopsight")) and isinstance(own, Mapping):
             self._add_attributes(own)
 
     def _add_attributes(self, attributes: Mapping[str, Any]) -> None:
@@ -96,7 +99,7 @@ class RunCapture:
     def register(self, tools: Sequence[Any]) -> None:
         """Take the agent's tools, as a middleware or `observe()` sees them."""
         last = self._last_registered
-        if len(tools) == len(last) and list(map(id, tools)) == list(map(id, last)) and last:
+        if last and len(tools) == len(last) and all(map(is_, tools, last)):
             return
         self._last_registered = list(tools)
         self.know(self.book.catalog.registered(tools))
@@ -115,17 +118,21 @@ class RunCapture:
     def node_started(self, visit: Visit) -> None:
         run = self.run
         run.steps.append(visit.step)
-        if run.resumed and not run.model_calls and not run.ended_by:
-            self.tools.carry_over(visit)
-        elif run.ended_by:  # A node raised, and this may be its retry.
+        if visit.task in self._raised:
             self.tools.node_retried(visit)
+        elif run.resumed and not run.model_calls and not self._jumped_out:
+            self.tools.carry_over(visit)
 
     def node_ended(self, visit: Visit, output: object, now: float) -> None:
         visit.step.ended_at = now
+        if visit.task in self._raised:  # Its retry succeeded, so it is not what ends the run.
+            self._raised.remove(visit.task)
+            if not self._raised and not self._jumped_out:
+                self.run.ended_by = None
         update = Update(output)
         if not self.models.node_ended(visit, update):
             self.tools.node_ended(visit, update)
-        if update.jump_to and self.run.kind is RunKind.AGENT and update.jump_to != "tools":
+        if update.jump_to and self.run.kind is RunKind.AGENT and update.jump_to != TOOLS_NODE:
             self.tools.jumped(visit)
             if update.jump_to == "end":
                 self._jumped_out, self.run.ended_by = True, visit.step.node
@@ -139,6 +146,7 @@ class RunCapture:
             self.interrupted_tasks.append(visit.task)
         if isinstance(error, Exception):
             self.run.ended_by = visit.step.node
+            self._raised.add(visit.task)
 
     def pause(self) -> None:
         self.paused = True

@@ -9,7 +9,7 @@ from langgraph.errors import GraphBubbleUp, ParentCommand
 from loopsight.middleware.capture import ids
 from loopsight.middleware.capture.book import Book
 from loopsight.middleware.capture.delivery import Delivery
-from loopsight.middleware.capture.events import Flight, ToolRun, Visit
+from loopsight.middleware.capture.events import MODEL_NODE, TOOLS_NODE, Flight, ToolRun, Visit
 from loopsight.middleware.capture.results import holds_data, why_answered, why_raised, why_returned
 from loopsight.middleware.capture.updates import Update, unanswered_calls
 from loopsight.normalise.content import flatten
@@ -110,8 +110,7 @@ class ToolCalls:
 
     def discard(self, message: AIMessage, visit: Visit) -> None:
         """Middleware asked again, and threw `message` away."""
-        for entry in [entry for entry in self.open if entry.message is message]:
-            self._block(entry, Reason.REMOVED, visit.step.node, visit.step.ended_at)
+        self._remove([entry for entry in self.open if entry.message is message], visit)
 
     # Execution
 
@@ -183,24 +182,21 @@ class ToolCalls:
             call.error, entry.content = self.book.failure(error), None
 
     def _set_result(self, call: ToolCall, content: object) -> None:
-        masker = self.book.masker
-        call.result = (
-            masker.text(content) if type(content) is str else flatten(content, masker).text
-        )
+        call.result = flatten(content, self.book.masker).text
         call.result_chars = len(call.result)
 
     # The state
 
     def node_ended(self, visit: Visit, update: Update) -> None:
         node, now = visit.step.node, visit.step.ended_at
-        if self.delivery.waiting and node != "tools":
+        if self.delivery.waiting and node != TOOLS_NODE:
             self.delivery.node_wrote(node, update)
-        if node == "model" and self.book.run.kind is RunKind.AGENT:
+        if node == MODEL_NODE and self.book.run.kind is RunKind.AGENT:
             self._follow_rewrite(visit, update)
         if not self.open:
             return
         self._take_results(self.open, visit, update, now)
-        if node != "tools":
+        if node != TOOLS_NODE:
             for entry in [entry for entry in self.open if not entry.call.attempts]:
                 self._check_still_wanted(entry, visit, update)
 
@@ -231,9 +227,8 @@ class ToolCalls:
 
     def node_retried(self, visit: Visit) -> None:
         """The reply of the visit that raised never reached the state."""
-        for entry in list(self.open):
-            if entry.visit and entry.visit.task == visit.task and not entry.call.attempts:
-                self._block(entry, Reason.REMOVED, visit.step.node, visit.step.started_at)
+        mine = [e for e in self.open if e.visit and e.visit.task == visit.task]
+        self._remove([entry for entry in mine if not entry.call.attempts], visit)
 
     def _follow_rewrite(self, visit: Visit, update: Update) -> None:
         """Take up calls that middleware wrote into the reply, as a repair or from a cache."""
@@ -268,7 +263,7 @@ class ToolCalls:
         """Explain a result for a call whose tool was not heard to finish."""
         run, call, node = self.book.run, entry.call, visit.step.node
         reason = why_answered(message, node)
-        if run.kind is RunKind.AGENT and node == "model" and not self._is_registered(call):
+        if run.kind is RunKind.AGENT and node == MODEL_NODE and not self._is_registered(call):
             call.kind = ToolKind.STRUCTURED_OUTPUT
             call.status = Status.OK if update.structured else Status.ERROR
             call.reason = None if update.structured else Reason.INVALID_ARGUMENTS
@@ -297,7 +292,7 @@ class ToolCalls:
             entry.message = written
         call_id = entry.original.get("id")
         if all(call["id"] != call_id for call in entry.message.tool_calls):
-            self._block(entry, Reason.REMOVED, visit.step.node, visit.step.ended_at)
+            self._remove([entry], visit)
         elif (
             self.book.run.kind is RunKind.WORKFLOW
             and entry.visit is visit
@@ -310,8 +305,7 @@ class ToolCalls:
 
     def jumped(self, visit: Visit) -> None:
         """Middleware left the loop's usual path, so the waiting calls will never run."""
-        for entry in [entry for entry in self.open if not entry.call.attempts]:
-            self._block(entry, Reason.REMOVED, visit.step.node, visit.step.ended_at)
+        self._remove([entry for entry in self.open if not entry.call.attempts], visit)
 
     def run_ended(self, now: float) -> None:
         for entry in list(self.open):
@@ -324,9 +318,13 @@ class ToolCalls:
 
     # Events
 
-    def _block(self, entry: _Open, reason: Reason, node: str, now: float | None) -> None:
-        entry.call.status, entry.call.reason, entry.call.blocked_by = Status.BLOCKED, reason, node
-        self._close(entry, now)
+    def _remove(self, entries: list[_Open], visit: Visit) -> None:
+        """Block calls that will never run, because of what happened at `visit`."""
+        step = visit.step
+        for entry in entries:
+            call = entry.call
+            call.status, call.reason, call.blocked_by = Status.BLOCKED, Reason.REMOVED, step.node
+            self._close(entry, step.ended_at or step.started_at)
 
     def _close(self, entry: _Open, now: float | None) -> None:
         self.open.remove(entry)

@@ -6,6 +6,8 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage, convert_to_messages
 from langgraph.types import Command
 
+_SEQUENCES, _ITEMS = (list, tuple), (Command, dict, BaseMessage)
+
 
 class Update:
     """The parts of a node's output that bear on the loop."""
@@ -25,12 +27,12 @@ class Update:
         elif isinstance(output, Command):
             self.goes_elsewhere |= bool(output.goto)
             self._read(output.update)
-        elif isinstance(output, list | tuple):
+        elif isinstance(output, _SEQUENCES):
             for item in output:
-                if isinstance(item, tuple) and len(item) == 2 and isinstance(item[0], str):
-                    self._read_state({item[0]: item[1]})
-                elif isinstance(item, dict | Command | BaseMessage):
+                if isinstance(item, _ITEMS):
                     self._read(item)
+                elif isinstance(item, tuple) and len(item) == 2 and isinstance(item[0], str):
+                    self._read_state({item[0]: item[1]})
         elif isinstance(output, BaseMessage):
             self.messages.append(output)
         elif output is not None and hasattr(output, "__dict__"):
