@@ -32,7 +32,8 @@ _ENDING = """\
 
 Write one module in `loopsight/diagnosis/rules/<gate>/` that defines `RULE = Rule(...)`, and
 decorate its check with `@RULE.on_run`, `@RULE.on_turn` or `@RULE.on_call`. `refused.py` is a short
-one to copy. Add a test that triggers it and a near miss, then generate this page again.
+one to copy. Name it in `diagnosis/catalog.py`, add a test that triggers it and a near miss, then
+generate this page again.
 """
 
 

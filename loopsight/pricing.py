@@ -1,27 +1,23 @@
 """What a model call cost: by the user's own prices, or else those of `genai-prices`."""
 
 import math
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from datetime import UTC, datetime
 from functools import lru_cache
-from threading import RLock, Thread
+from threading import Thread
 from time import time
 from typing import Any, NamedTuple
 
 from loopsight import health
+from loopsight.process import import_lock
 from loopsight.records import ModelCall, Usage
 
 # A model on the user's own hardware may share its name with one that is sold.
 _SELF_HOSTED = frozenset({"ollama", "huggingface", "llamacpp", "chatllamacpp", "vllm"})
 _SELLERS = {"anthropic-bedrock": "aws"}
 _loader: Thread | None = None
-_loading = RLock()
-if hasattr(os, "register_at_fork"):  # A child would inherit half a module, and nobody to finish it.
-    os.register_at_fork(
-        before=_loading.acquire, after_in_parent=_loading.release, after_in_child=_loading.release
-    )
+_loading = import_lock()
 
 
 @dataclass(frozen=True, slots=True)

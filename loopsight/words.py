@@ -20,7 +20,7 @@ REASONS = {
 
 # Controls, line separators, the marks that reorder or hide text, and lone surrogates. Joiners
 # stay, since emoji and several scripts need them.
-_UNSAFE = re.compile(
+_UNSAFE = (
     "[\x00-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u206f"
     "\ud800-\udfff\ufeff\ufff9-\ufffb\ufffe\uffff\U000e0000-\U000e007f]"
 )
@@ -33,7 +33,7 @@ def printable(text: str, *, multiline: bool = False) -> str:
     """
     if multiline:
         return "\n".join(map(printable, text.replace("\r\n", "\n").expandtabs(4).split("\n")))
-    return text if text.isprintable() else _UNSAFE.sub(lambda m: ascii(m[0])[1:-1], text)
+    return text if text.isprintable() else re.sub(_UNSAFE, lambda m: ascii(m[0])[1:-1], text)
 
 
 def plural(count: int, noun: str) -> str:

@@ -2,7 +2,7 @@
 
 from loopsight.diagnosis.case import Case
 from loopsight.diagnosis.catalog import CAUSES
-from loopsight.diagnosis.rules.loop.repeated_call import RULE, TIMES, Repeats
+from loopsight.diagnosis.rules.loop.repeated_call import RULE, Repeats
 from loopsight.records import Finding, Run, Severity, ToolCall
 
 _ROOT_CHECKS = [r.run_check for r in CAUSES.values() if RULE.id in r.explains and r.run_check]
@@ -11,17 +11,19 @@ _ROOT_CHECKS = [r.run_check for r in CAUSES.values() if RULE.id in r.explains an
 class Watch:
     """Follows one run's tool calls."""
 
-    __slots__ = ("_early", "_repeats", "_told")
+    __slots__ = ("_early", "_repeats", "_results", "_told")
 
     def __init__(self) -> None:
         self._early: list[ToolCall] = []
+        self._results: set[str | None] = set()
         self._repeats: Repeats | None = None
         self._told: set[str | None] = set()
 
     def tool_ended(self, run: Run, call: ToolCall) -> Finding | None:
         """`repeated-call` once for each tool that is stuck, or its root where that shows."""
         if self._repeats is None:
-            if len(self._early) < TIMES - 1:  # Most runs end here, and compare nothing.
+            if call.result not in self._results:  # Most runs end here, and compare nothing.
+                self._results.add(call.result)
                 self._early.append(call)
                 return None
             self._repeats = Repeats(Case(run))

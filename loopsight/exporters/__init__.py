@@ -4,12 +4,12 @@ from typing import TYPE_CHECKING
 
 from loopsight import _lazy
 from loopsight.exporters.base import Exporter
-from loopsight.exporters.memory import MemoryExporter
 
 if TYPE_CHECKING:
     from loopsight.exporters.console import ConsoleExporter
     from loopsight.exporters.jsonl import JsonlExporter
     from loopsight.exporters.logs import StructlogExporter
+    from loopsight.exporters.memory import MemoryExporter
     from loopsight.exporters.otel import OTelExporter
     from loopsight.exporters.otel.setup import setup_otel
     from loopsight.exporters.store import StoreExporter
@@ -19,6 +19,7 @@ else:
         {
             "ConsoleExporter": "loopsight.exporters.console",
             "JsonlExporter": "loopsight.exporters.jsonl",
+            "MemoryExporter": "loopsight.exporters.memory",
             "OTelExporter": "loopsight.exporters.otel",
             "StoreExporter": "loopsight.exporters.store",
             "StructlogExporter": "loopsight.exporters.logs",

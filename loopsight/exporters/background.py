@@ -17,7 +17,7 @@ from weakref import WeakSet
 from loopsight import health
 from loopsight.process import after_fork
 from loopsight.records import Run
-from loopsight.store.database import StoreBusy, StoreError
+from loopsight.store.errors import StoreBusy, StoreError
 
 Batch = Sequence[tuple[Run, bool]]
 """Runs, each with whether it has ended."""

@@ -13,8 +13,10 @@ from loopsight.exporters.background import Batch, Outbox
 from loopsight.exporters.base import Exporter
 from loopsight.exporters.naming import without_content
 from loopsight.records import Run
-from loopsight.store.database import SQLITE_HEADER, StoreBusy, StoreError, absolute
+from loopsight.store.database import SQLITE_HEADER
+from loopsight.store.errors import StoreBusy, StoreError
 from loopsight.store.jsonl import to_line
+from loopsight.store.location import absolute
 
 _outboxes: WeakValueDictionary[Hashable, Outbox] = WeakValueDictionary()
 

@@ -5,21 +5,39 @@ import sys
 from collections.abc import Hashable
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
 from loopsight.checks import flag
 from loopsight.exporters.background import Batch, Outbox
 from loopsight.exporters.base import Exporter
-from loopsight.exporters.naming import without_content
 from loopsight.records import Finding, ModelCall, Run, ToolCall
-from loopsight.store.database import absolute, default_path
-from loopsight.store.retention import DEFAULT_MAX_BYTES
-from loopsight.store.writer import Writer
+from loopsight.store.location import absolute, default_path
+
+if TYPE_CHECKING:
+    from loopsight.store.writer import Writer
 
 _SMALLEST_CAP = 100_000
 _PATIENCE = 0.1  # The thread serves other destinations too, so it comes back rather than waits.
 _outboxes: WeakValueDictionary[Hashable, Outbox] = WeakValueDictionary()
 _announced: set[Path] = set()
+
+
+class _Scribe:
+    """Writes batches. It runs on the background thread, so that is where SQLite loads."""
+
+    def __init__(self, path: Path, capture_content: bool, max_bytes: int | None) -> None:
+        self._path, self._capture_content, self._max_bytes = path, capture_content, max_bytes
+        self._writer: Writer | None = None
+
+    def __call__(self, batch: Batch) -> None:
+        from loopsight.exporters.naming import without_content
+        from loopsight.store.writer import Writer
+
+        if not self._capture_content:
+            batch = [(without_content(run), ended) for run, ended in batch]
+        self._writer = self._writer or Writer(self._path, self._max_bytes, _PATIENCE)
+        self._writer.write(batch)
 
 
 class StoreExporter(Exporter):
@@ -36,7 +54,7 @@ class StoreExporter(Exporter):
         path: str | os.PathLike[str] | None = None,
         *,
         capture_content: bool = True,
-        max_bytes: int | None = DEFAULT_MAX_BYTES,
+        max_bytes: int | None = 500_000_000,
     ) -> None:
         self.capture_content = flag("capture_content", capture_content)
         if max_bytes is not None and type(max_bytes) not in (int, float):
@@ -46,17 +64,10 @@ class StoreExporter(Exporter):
                 f"max_bytes must be at least {_SMALLEST_CAP:,}, or None for no cap, not {max_bytes}"
             )
         self.path = default_path() if path is None else absolute(path)
-        writer = Writer(self.path, max_bytes, _PATIENCE)
-
-        def write(batch: Batch) -> None:
-            writer.write(
-                batch if capture_content else [(without_content(r), end) for r, end in batch]
-            )
-
         # Instances that are built for each request still share one queue and its batches.
         self._outbox = _outboxes.setdefault(
             (self.destination, capture_content, max_bytes),
-            Outbox("StoreExporter", self.path, write),
+            Outbox("StoreExporter", self.path, _Scribe(self.path, capture_content, max_bytes)),
         )
 
     @property

@@ -25,8 +25,8 @@ CUT = "characters cut …]"
 _DEEPEST = 32
 _MOST_VALUES = 20_000
 _MOST_REMEMBERED = 20_000
-_SURROGATE = re.compile("[\ud800-\udfff]")
-_PART_OF_WORD = re.compile(r"[\w.+/=-]{0,512}")
+_SURROGATE = "[\ud800-\udfff]"
+_PART_OF_WORD = r"[\w.+/=-]{0,512}"
 _MAPPINGS = (dict, Mapping)  # A dict is known far sooner than an abstract class.
 _PRINTS_WELL = (date, time, timedelta, Decimal, PurePath, UUID)
 
@@ -50,7 +50,7 @@ class Masker:
             return text
         safe = _cut(text) if len(text) > LONGEST_TEXT else text
         if not safe.isascii():
-            safe = _SURROGATE.sub("\ufffd", safe)
+            safe = re.sub(_SURROGATE, "\ufffd", safe)
         for function in self._functions:
             safe = _apply(function, safe)
         safe = scrub(safe)
@@ -129,8 +129,8 @@ def _stand_in(value: object) -> object:
 def _cut(text: str) -> str:
     """Keep both ends. The cuts fall between words, so that no half of a key escapes its mask."""
     head, tail = text[: LONGEST_TEXT * 3 // 4], text[-LONGEST_TEXT // 5 :]
-    head = _PART_OF_WORD.sub("", head[::-1], count=1)[::-1]
-    tail = _PART_OF_WORD.sub("", tail, count=1)
+    head = re.sub(_PART_OF_WORD, "", head[::-1], count=1)[::-1]
+    tail = re.sub(_PART_OF_WORD, "", tail, count=1)
     return f"{head}[… {len(text) - len(head) - len(tail):,} {CUT}{tail}"
 
 

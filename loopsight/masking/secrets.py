@@ -5,7 +5,7 @@ Every pattern runs in linear time, and only on text that holds one of its hints.
 
 import re
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 MASK = "[masked]"
@@ -16,7 +16,7 @@ _NAME = (
     # A token that only marks a place in a listing is no secret, and explains a loop.
     r"|(?<!page)(?<!page_)(?<!next)(?<!next_)(?<!continuation_)token|密码|密钥)"
 )
-_SECRET_NAME = re.compile(rf"{_NAME}$", re.IGNORECASE)
+_SECRET_NAME = rf"(?i){_NAME}$"
 _NAME_HINTS = (
     "pass",
     "pwd",
@@ -34,11 +34,13 @@ _KEY_PREFIXES = (
     "pplx-", "tvly-", "npm_", "pypi-", "ya29.", "AIza",
 )  # fmt: skip
 _SMALLEST_BLOB = 1024
+_compiled: Callable[[str], re.Pattern[str]] = cache(re.compile)
+"""Compiling takes milliseconds, and most programs never meet most hints."""
 
 
 class _Rule(NamedTuple):
     hints: tuple[str, ...]
-    pattern: re.Pattern[str]
+    pattern: str
     replacement: str | Callable[[re.Match[str]], str] = MASK
 
 
@@ -68,51 +70,43 @@ def _base64(match: re.Match[str]) -> str:
 _RULES = (
     _Rule(
         (";base64,",),
-        re.compile(r"data:([\w.+/-]{0,100})(?:;[\w=-]{1,40})?;base64,([A-Za-z0-9+/=_-]++)"),
+        r"data:([\w.+/-]{0,100})(?:;[\w=-]{1,40})?;base64,([A-Za-z0-9+/=_-]++)",
         _data_url,
     ),
     _Rule(
         ("private key",),
-        re.compile(
-            r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY(?: BLOCK)?-----(?:[^-]++|-(?!----))*+"
-            r"(?:-----END [A-Z ]{0,50}-----)?"
-        ),
+        r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY(?: BLOCK)?-----(?:[^-]++|-(?!----))*+"
+        r"(?:-----END [A-Z ]{0,50}-----)?",
     ),
     _Rule(
         tuple(prefix.lower() for prefix in _KEY_PREFIXES),
-        re.compile(
-            rf"(?<![A-Za-z0-9])(?:{'|'.join(map(re.escape, _KEY_PREFIXES))})([\w-]{{16,}}+)",
-            re.ASCII,
-        ),
+        rf"(?a)(?<![A-Za-z0-9])(?:{'|'.join(map(re.escape, _KEY_PREFIXES))})([\w-]{{16,}}+)",
         _key,
     ),
-    _Rule(("akia", "asia"), re.compile(r"(?<![A-Z0-9])(?:AKIA|ASIA)[A-Z0-9]{16}(?![A-Z0-9])")),
-    _Rule(("eyj",), re.compile(r"(?<![\w-])eyJ[\w-]{8,}+\.[\w-]{2,}+\.[\w-]*+", re.ASCII)),
+    _Rule(("akia", "asia"), r"(?<![A-Z0-9])(?:AKIA|ASIA)[A-Z0-9]{16}(?![A-Z0-9])"),
+    _Rule(("eyj",), r"(?a)(?<![\w-])eyJ[\w-]{8,}+\.[\w-]{2,}+\.[\w-]*+"),
     _Rule(
         ("bearer ",),
-        re.compile(r"\b(Bearer +)(?=[a-z]{0,30}(?-i:[^a-z\s.,]))[\w.~+/=-]{8,}+", re.I | re.ASCII),
+        r"(?ai)\b(Bearer +)(?=[a-z]{0,30}(?-i:[^a-z\s.,]))[\w.~+/=-]{8,}+",
         rf"\1{MASK}",
     ),
-    _Rule(("://",), re.compile(r"(://[^\s/:@]{0,200}:)[^\s/\"',]{1,200}@"), rf"\1{MASK}@"),
+    _Rule(("://",), r"(://[^\s/:@]{0,200}:)[^\s/\"',]{1,200}@", rf"\1{MASK}@"),
     _Rule(
         _NAME_HINTS,
-        re.compile(
-            rf"""(?P<lead>{_NAME}\\?["']?[ \t]{{0,8}}[:=：][ \t]{{0,8}})"""
-            r"""(?:(?P<quote>\\?["'])(?:(?!(?P=quote))(?:\\.|[^\n])){3,2000}"""
-            r"""|(?!\[masked\]|[{\[=]|(?:null|none|true|false|str|string)\b)"""
-            r"""(?:(?:Basic|Bearer|Token)[ ])?(?:[^\s"'&,;)}<]|&(?!\w{1,40}=)){3,}+)""",
-            re.IGNORECASE,
-        ),
+        rf"""(?i)(?P<lead>{_NAME}\\?["']?[ \t]{{0,8}}[:=：][ \t]{{0,8}})"""
+        r"""(?:(?P<quote>\\?["'])(?:(?!(?P=quote))(?:\\.|[^\n])){3,2000}"""
+        r"""|(?!\[masked\]|[{\[=]|(?:null|none|true|false|str|string)\b)"""
+        r"""(?:(?:Basic|Bearer|Token)[ ])?(?:[^\s"'&,;)}<]|&(?!\w{1,40}=)){3,}+)""",
         _assignment,
     ),
     _Rule(
         ("password is",),
         # Without a digit or a sign, "the password is wrong" would lose its meaning.
-        re.compile(r"(password is:? )(?=\S{0,60}[\d!@#$%^&*_])\S++", re.IGNORECASE),
+        r"(?i)(password is:? )(?=\S{0,60}[\d!@#$%^&*_])\S++",
         rf"\1{MASK}",
     ),
 )
-_BASE64 = re.compile(rf"(?<![A-Za-z0-9+/])[A-Za-z0-9+/]{{{_SMALLEST_BLOB},}}+={{0,2}}")
+_BASE64 = rf"(?<![A-Za-z0-9+/])[A-Za-z0-9+/]{{{_SMALLEST_BLOB},}}+={{0,2}}"
 
 
 def blob(kind: str, size: int) -> str:
@@ -122,7 +116,7 @@ def blob(kind: str, size: int) -> str:
 
 @lru_cache(maxsize=1024)
 def _ends_as_secret(name: str) -> bool:
-    return _SECRET_NAME.search(name) is not None
+    return _compiled(_SECRET_NAME).search(name) is not None
 
 
 def is_secret_name(name: str) -> bool:
@@ -136,6 +130,6 @@ def scrub(text: str) -> str:
     for hints, pattern, replacement in _RULES:
         for hint in hints:
             if hint in lowered:
-                text = pattern.sub(replacement, text)
+                text = _compiled(pattern).sub(replacement, text)
                 break
-    return _BASE64.sub(_base64, text) if len(text) >= _SMALLEST_BLOB else text
+    return _compiled(_BASE64).sub(_base64, text) if len(text) >= _SMALLEST_BLOB else text

@@ -10,10 +10,10 @@ from langgraph.pregel import Pregel
 from loopsight.exporters import Exporter
 from loopsight.masking import Mask
 from loopsight.middleware.binding import GraphT, with_handlers
+from loopsight.middleware.capture import plays
 from loopsight.middleware.capture.frames import FRAMES
 from loopsight.middleware.capture.listener import LISTENER
 from loopsight.middleware.capture.recorder import Recorder
-from loopsight.middleware.capture.run import RunCapture
 from loopsight.middleware.capture.shape import Shape, read_shape
 from loopsight.pricing import Price
 from loopsight.records.run import Attributes
@@ -66,4 +66,4 @@ class _Observer(GraphCallbackHandler):
     def on_interrupt(self, event: GraphInterruptEvent) -> None:
         frame = FRAMES.running.get(event.run_id.int) if event.run_id else None
         if frame and frame.start:
-            (frame.own_graph or frame.as_graph(None)).hear(RunCapture.pause)
+            (frame.own_graph or frame.as_graph(None)).hear(plays.paused)

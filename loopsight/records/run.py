@@ -61,21 +61,24 @@ class Run(Timed):
     @property
     def requests(self) -> list[ModelCall]:
         """Every request to a model, in order: turns, their earlier attempts, and side calls."""
+        return sorted(self._requests(), key=attrgetter("index"))
+
+    def _requests(self) -> list[ModelCall]:
         found = self.side_calls + self.model_calls
         for call in self.model_calls:
             found += call.earlier_attempts
-        return sorted(found, key=attrgetter("index"))
+        return found
 
     @property
     def usage(self) -> Usage | None:
         """The tokens of all its requests, without sub-agents'; `None` if none were reported."""
-        reported = [call.usage for call in self.requests if call.usage]
+        reported = [call.usage for call in self._requests() if call.usage]
         return total(reported) if reported else None
 
     @property
     def cost(self) -> float | None:
         """The cost of `usage` in US dollars; `None` unless all of it has a price."""
-        costs = [call.cost for call in self.requests if call.usage]
+        costs = [call.cost for call in self._requests() if call.usage]
         return sum(filter(None, costs), 0.0) if costs and None not in costs else None
 
     def changes(self, call: ModelCall) -> Changes:

@@ -1,4 +1,4 @@
-"""The store's file: where it is, its tables, and how it is opened.
+"""The store's file: its tables, and how it is opened.
 
 A connection lasts for one query or one batch of writes. So none crosses a fork or a thread, a
 file that is deleted or replaced is noticed, and at rest the store is a single file.
@@ -12,6 +12,8 @@ from contextlib import closing, contextmanager, nullcontext, suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any
+
+from loopsight.store.errors import StoreBusy, StoreError
 
 VERSION = 1
 APPLICATION_ID = int.from_bytes(b"Loop")
@@ -65,28 +67,6 @@ EACH = "(SELECT value FROM json_each(?))"
 """A list of any length as one parameter, for `IN`."""
 
 _READ_PATIENCE = 5.0
-
-
-class StoreError(Exception):
-    """The store cannot be used, or does not hold what was asked for."""
-
-
-class StoreBusy(StoreError):
-    """Another connection holds the lock; trying again may work."""
-
-
-def default_path() -> Path:
-    """`$LOOPSIGHT_STORE`, else `.loopsight/runs.db` in the current folder."""
-    return absolute(os.environ.get("LOOPSIGHT_STORE") or Path(".loopsight", "runs.db"))
-
-
-def absolute(path: str | os.PathLike[str]) -> Path:
-    """Fix `path` against a later change of folder, without a look at the disk."""
-    if not isinstance(path, str | os.PathLike):
-        raise TypeError(f"path must be a string or a Path, not {type(path).__name__}")
-    if not os.fspath(path) or "\0" in os.fspath(path):
-        raise ValueError(f"path must name a file, not {path!r}")
-    return Path(os.path.normpath(Path(path).expanduser().absolute()))
 
 
 @contextmanager

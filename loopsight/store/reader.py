@@ -10,9 +10,11 @@ from typing import Any, Unpack
 from loopsight.records import Outcome, Run, RunKind, Severity
 from loopsight.store import statistics
 from loopsight.store.codec import encodable
-from loopsight.store.database import EACH, StoreError, absolute, default_path, reading
+from loopsight.store.database import EACH, reading
+from loopsight.store.errors import StoreError
 from loopsight.store.filters import Filters, candidates, where
 from loopsight.store.loading import load_run
+from loopsight.store.location import absolute, default_path
 from loopsight.store.names import Names, read_names
 from loopsight.store.summaries import Bucket, Facets, RunSummary, ToolStats
 

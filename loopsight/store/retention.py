@@ -11,7 +11,6 @@ from loopsight.store import pieces
 from loopsight.store.codec import encodable
 from loopsight.store.database import EACH, column, transaction, writing
 
-DEFAULT_MAX_BYTES = 500_000_000
 _REFILL = 0.9
 """A full store is cut to this share of its cap, so that not every write has to delete."""
 _MOST_AT_ONCE = 1000

@@ -6,7 +6,7 @@ from opentelemetry import trace
 from opentelemetry.context import Context
 
 from loopsight import conventions as names
-from loopsight.diagnosis import CAUSES, gates_reached
+from loopsight import diagnosis
 from loopsight.exporters.otel import attributes
 from loopsight.exporters.otel.instruments import Instruments
 from loopsight.records import (
@@ -53,7 +53,7 @@ class RunMetrics:
             to.add(names.RUNS, (agent, outcome), 0)
         for decision in Decision:
             to.add(names.DECISIONS, (agent, decision), 0)
-        for cause, rule in CAUSES.items():
+        for cause, rule in diagnosis.CAUSES.items():
             for severity in Severity:
                 if severity in rule.severities:
                     to.add(names.FINDINGS, (agent, cause, severity), 0)
@@ -130,7 +130,7 @@ class RunMetrics:
         to, run, agent = self._to, self._run, self._agent
         to.open.discard(run.id)
         to.add(names.RUNS, (agent, run.outcome))
-        for name, gates in gates_reached(run).items():
+        for name, gates in diagnosis.gates_reached(run).items():
             tool = self._know(name)
             for gate, count in gates.items():
                 if count:

@@ -67,15 +67,15 @@ class Delivery:
             return
         assert isinstance(turn.messages, History) and isinstance(turn.messages.source, Transcript)
         transcript = turn.messages.source
-        places = _find_results(self._checked, transcript, range(fresh, len(turn.messages)))
+        places = _find_results(self._checked, transcript, range(fresh, turn.message_count))
         for parcel in reversed(self._checked):
             call, found = parcel.call, places[parcel.call_id]
             if not found:
                 call.delivered = self._is_quoted(call.result, turn, fresh)
             else:
                 # Parallel calls that share an id finish in any order.
-                same = (i for i in found if transcript.contents[i] == parcel.content)
-                index = next(same, found[0])
+                same = [i for i in found if transcript.contents[i] == parcel.content]
+                index = (same or found)[0]
                 found.remove(index)
                 call.delivered = parcel.content in (None, transcript.contents[index])
                 if not call.delivered:

@@ -13,7 +13,7 @@ MODEL_NODE, TOOLS_NODE = "model", "tools"
 """The nodes of every `create_agent` graph."""
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Start:
     """The start of a chain, which may prove to be a graph."""
 
@@ -24,7 +24,7 @@ class Start:
     context: Context
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Visit:
     """A node's run."""
 
@@ -34,7 +34,7 @@ class Visit:
     inputs: Any
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class ToolRun:
     """A tool's run."""
 
@@ -47,7 +47,7 @@ class ToolRun:
     """The `ToolCall` that it serves, once capture has found one."""
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Flight:
     """A request to a chat model."""
 

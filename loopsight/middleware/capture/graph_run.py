@@ -4,17 +4,23 @@ The listener hears every graph in the process, and a middleware can only speak u
 model call. So a graph that may yet be claimed holds its events, and plays them back then.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
+from functools import cache
 from threading import RLock
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from loopsight import health
-from loopsight.middleware.capture import ids, pauses
+from loopsight.middleware.capture import ids, pauses, plays
 from loopsight.middleware.capture.events import MODEL_NODE, TOOLS_NODE, Start, ToolRun, Visit
 from loopsight.middleware.capture.recorder import Recorder
-from loopsight.middleware.capture.run import RunCapture
 from loopsight.middleware.capture.shape import MERGES_CONFIGS, Shape
+from loopsight.process import import_lock
 from loopsight.records import Outcome, Run, RunKind
+
+if TYPE_CHECKING:
+    from loopsight.middleware.capture.run import RunCapture
 
 Event = Callable[..., None]
 """A function of a `RunCapture` and further arguments."""
@@ -22,6 +28,7 @@ Event = Callable[..., None]
 _MOST_HELD = 200
 _AGENT_NODES = (MODEL_NODE, TOOLS_NODE)
 _HOOK_NODES = (".before_agent", ".before_model", ".after_model", ".after_agent")
+_loading = import_lock()
 
 
 class GraphRun:
@@ -36,7 +43,7 @@ class GraphRun:
     _pause: pauses.Pause | None = None
 
     def __init__(
-        self, start: Start, parent: "GraphRun | None", tool: ToolRun | None, first: Visit | None
+        self, start: Start, parent: GraphRun | None, tool: ToolRun | None, first: Visit | None
     ) -> None:
         self.start = start
         self.parent = parent
@@ -104,7 +111,7 @@ class GraphRun:
             try:
                 if self.capture is None:
                     if visit is not None and self.held is None:
-                        self.held = [(RunCapture.node_started, (visit,))]
+                        self.held = [(plays.node_started, (visit,))]
                     kind = self._likely_kind() if visit is None else RunKind.AGENT
                     # What is played back belongs under the caller's span, not the node's.
                     self.start.context.copy().run(self._open, kind, recorders, tools)
@@ -133,7 +140,7 @@ class GraphRun:
         if self.parent and self.parent.capture:
             run.parent_id, run.trace_id = self.parent.id, self.parent.capture.run.trace_id
             run.parent_tool_call = self.tool.index if self.tool else None
-        capture = RunCapture(run, self.start, list(dict.fromkeys(recorders)))
+        capture = _capture_class()(run, self.start, list(dict.fromkeys(recorders)))
         if self._pause:
             run.resumes = self._pause.run_id
             capture.know(self._pause.tools)
@@ -165,6 +172,14 @@ class GraphRun:
             if run.outcome is Outcome.INTERRUPTED:
                 tasks = capture.interrupted_tasks
                 pauses.remember(run, capture.recorders, self.start, self.task, tasks)
+
+
+@cache
+def _capture_class() -> type[RunCapture]:
+    """Capture and the rules are half of our import, so they wait for the first run."""
+    with _loading:
+        from loopsight.middleware.capture.run import RunCapture
+    return RunCapture
 
 
 def _adopt(parent: RunCapture, child: GraphRun) -> None:

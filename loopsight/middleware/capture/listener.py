@@ -11,9 +11,9 @@ from langchain_core.messages import BaseMessage
 from langchain_core.outputs import LLMResult
 from langgraph.types import Command
 
+from loopsight.middleware.capture import plays
 from loopsight.middleware.capture.events import MODEL_NODE, Flight, Start, ToolRun, Visit
 from loopsight.middleware.capture.frames import FRAMES, Frame
-from loopsight.middleware.capture.run import RunCapture
 from loopsight.records import Step
 from loopsight.records.graph import START
 
@@ -63,7 +63,7 @@ class Listener(BaseCallbackHandler):
             frame.is_node = True
             FRAMES.add(key, frame)
             if graph.matters and node != START:
-                graph.hear(RunCapture.node_started, visit)
+                graph.hear(plays.node_started, visit)
         else:
             frame = Frame(parent.graph, parent.visit, parent.tool) if parent else Frame(None, None)
             resumed = inputs is None or isinstance(inputs, Command)
@@ -78,7 +78,7 @@ class Listener(BaseCallbackHandler):
         if not frame.is_node:
             FRAMES.end_graph(frame, None)
         elif graph and visit and graph.matters and visit.step.node != START:
-            graph.hear(RunCapture.node_ended, visit, outputs, time())
+            graph.hear(plays.node_ended, visit, outputs, time())
             if graph.capture is None and frame.asked_model and visit.step.node == MODEL_NODE:
                 graph.disown()
 
@@ -89,7 +89,7 @@ class Listener(BaseCallbackHandler):
         if not frame.is_node:
             FRAMES.end_graph(frame, error)
         elif frame.graph:
-            frame.graph.hear(RunCapture.node_failed, frame.visit, error, time())
+            frame.graph.hear(plays.node_failed, frame.visit, error, time())
 
     def on_chat_model_start(
         self,
@@ -112,7 +112,7 @@ class Listener(BaseCallbackHandler):
             params, options = invocation_params or _NOTHING, options or _NOTHING
             flight = Flight(frame.visit, frame.tool, messages[0], params, options, metadata, time())
             FRAMES.add_flight(run_id.int, frame.graph, flight)
-            frame.graph.hear(_model_started, flight)
+            frame.graph.hear(plays.model_started, flight)
 
     def on_llm_new_token(
         self, token: Any, *, run_id: UUID, chunk: Any = None, **kwargs: Any
@@ -130,11 +130,11 @@ class Listener(BaseCallbackHandler):
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
         if found := FRAMES.pop_flight(run_id.int):
-            found[0].hear(_model_ended, found[1], response, time())
+            found[0].hear(plays.model_ended, found[1], response, time())
 
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
         if found := FRAMES.pop_flight(run_id.int):
-            found[0].hear(_model_failed, found[1], error, time())
+            found[0].hear(plays.model_failed, found[1], error, time())
 
     def on_tool_start(
         self,
@@ -158,39 +158,15 @@ class Listener(BaseCallbackHandler):
             frame.is_tool = True
         FRAMES.add(run_id.int, frame)
         if frame.is_tool:
-            parent.graph.hear(_tool_started, frame.tool)
+            parent.graph.hear(plays.tool_started, frame.tool)
 
     def on_tool_end(self, output: Any, *, run_id: UUID, **kwargs: Any) -> None:
         if (frame := FRAMES.pop(run_id.int)) and frame.is_tool and frame.graph:
-            frame.graph.hear(_tool_ended, frame.tool, output, time())
+            frame.graph.hear(plays.tool_ended, frame.tool, output, time())
 
     def on_tool_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
         if (frame := FRAMES.pop(run_id.int)) and frame.is_tool and frame.graph:
-            frame.graph.hear(_tool_failed, frame.tool, error, time())
-
-
-def _model_started(capture: RunCapture, flight: Flight) -> None:
-    capture.models.started(flight)
-
-
-def _model_ended(capture: RunCapture, flight: Flight, result: LLMResult, now: float) -> None:
-    capture.models.ended(flight, result, now)
-
-
-def _model_failed(capture: RunCapture, flight: Flight, error: BaseException, now: float) -> None:
-    capture.models.failed(flight, error, now)
-
-
-def _tool_started(capture: RunCapture, tool: ToolRun) -> None:
-    capture.tools.started(tool)
-
-
-def _tool_ended(capture: RunCapture, tool: ToolRun, output: Any, now: float) -> None:
-    capture.tools.ended(tool, output, now)
-
-
-def _tool_failed(capture: RunCapture, tool: ToolRun, error: BaseException, now: float) -> None:
-    capture.tools.failed(tool, error, now)
+            frame.graph.hear(plays.tool_failed, frame.tool, error, time())
 
 
 LISTENER = Listener()

@@ -13,7 +13,7 @@ from loopsight.records import Run, RunKind, Status, ToolDefinition
 _MOST_KEYS = 5_000
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Pause:
     run_id: str
     kind: RunKind

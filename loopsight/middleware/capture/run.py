@@ -148,9 +148,6 @@ class RunCapture:
             self.run.ended_by = visit.step.node
             self._raised.add(visit.task)
 
-    def pause(self) -> None:
-        self.paused = True
-
     def ended(self, error: BaseException | None, now: float, forced: Outcome | None) -> None:
         """Finish the run. Exporters hear its end even if something on the way fails."""
         run = self.run

@@ -54,12 +54,12 @@ class ToolCalls:
         # Middleware may have changed the message since; `call.reply` has it as it came.
         originals: list[Any] = list(message.tool_calls)
         for request in call.reply.calls:
-            original = next((c for c in originals if (c["id"] or None) == request.id), None)
-            if original is None and len(message.tool_calls) == len(call.reply.calls):
-                original = originals[0]
-            if original is not None:
+            same = [c for c in originals if (c["id"] or None) == request.id]
+            if same or len(message.tool_calls) == len(call.reply.calls):
+                original = (same or originals)[0]
                 originals.remove(original)
-            original = original or {"name": request.name, "id": request.id, "args": None}
+            else:
+                original = {"name": request.name, "id": request.id, "args": None}
             self._add(request, original, message, visit, call.turn)
 
     def _ran_at_provider(self, call: ModelCall, message: AIMessage) -> None:

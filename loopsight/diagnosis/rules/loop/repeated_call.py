@@ -35,6 +35,7 @@ RULE = Rule(
 
 TIMES = 3
 _POLLING_TIMES = 20
+_canonical = json.JSONEncoder(sort_keys=True, default=str).encode
 _WAITING = (
     r"(?i)\b(?:pending|running|queued|in.?progress|processing|waiting|not (?:yet|ready|done|"
     r"finished)|still|starting|building|provisioning|deploying)\b"
@@ -66,7 +67,7 @@ class Repeats:
     def add(self, call: ToolCall) -> Finding | None:
         if call.result is None or call.kind is ToolKind.PROVIDER:
             return None
-        arguments = json.dumps(call.arguments, sort_keys=True, default=str)
+        arguments = _canonical(call.arguments)
         key = call.name, hash((arguments, call.result))
         turn = self._case.turn_of(call)
         questions = turn.role_counts.get("user", 0) if turn and self._case.is_saved else 0
@@ -111,11 +112,14 @@ def _excuse(call: ToolCall, arguments: str, repeat: _Repeat) -> str:
 @RULE.on_call
 def check(case: Case, call: ToolCall) -> Finding | None:
     """Tell each tool's worst repeat, with its final count."""
-    if len(case.run.tool_calls) < TIMES:
+    calls = case.run.tool_calls
+    if len(calls) < TIMES:
         return None
     if RULE.id not in case.notes:
+        # Calls whose results all differ are no repeats, whatever their arguments.
+        may_repeat = len({each.result for each in calls}) < len(calls)
         repeats, worst = Repeats(case), dict[str, Finding]()
-        for finding in filter(None, map(repeats.add, case.run.tool_calls)):
+        for finding in filter(None, map(repeats.add, calls if may_repeat else ())):
             known = worst.get(finding.tool or "")
             if (
                 not known
