@@ -1,12 +1,11 @@
 """Small pieces of the findings' sentences."""
 
-import json
 import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 
+from loopsight import words
 from loopsight.records import ToolCall
-from loopsight.words import failure
 
 pattern: Callable[[str], re.Pattern[str]] = cache(re.compile)
 """Compiles on first use, since a healthy run needs almost none of the expressions."""
@@ -26,16 +25,12 @@ def listed(names: Iterable[str], most: int = 5) -> str:
 
 def signature(call: ToolCall) -> str:
     """Content."""
-    values = (
-        f"{key}={json.dumps(value, ensure_ascii=False, default=str)}"
-        for key, value in call.arguments.items()
-    )
-    return f"{call.name}({clip(', '.join(values), 200)})"
+    return words.signature(call.name, call.arguments, 200)
 
 
 def outcome(call: ToolCall) -> str:
     """The call and what came of it. Content."""
-    result = failure(call.error) if call.error else call.result
+    result = words.failure(call.error) if call.error else call.result
     return f"{signature(call)} -> {result}" if result else signature(call)
 
 

@@ -21,6 +21,11 @@ def test_the_reference_page_is_current():
     assert written == page(), "Run: python -m docs.generate_causes docs/causes.md"
 
 
+def test_every_rules_module_is_in_the_catalog():
+    modules = (Path(findings.__file__).parent / "rules").glob("*/[a-z]*.py")
+    assert {module.stem.replace("_", "-") for module in modules} == set(CAUSES)
+
+
 def test_rules_explain_only_causes_that_exist_and_never_in_a_circle():
     def below(cause, path):
         assert cause not in path

@@ -194,3 +194,23 @@ def test_the_older_names_are_behind_a_switch(legacy):
 def test_drops_are_a_metric(otel):
     health.count_drop("StoreExporter", 3)
     assert otel.counts("loopsight.telemetry.dropped", "loopsight.source") == {"StoreExporter": 3}
+
+
+def test_no_measurement_is_lost_while_nothing_collects(otel, monkeypatch):
+    monkeypatch.setattr(instruments, "_BATCH", 4)
+    monkeypatch.setattr(instruments, "_MOST_WAITING", 12)
+    agent = agent_with(ScriptedChatModel(["Hi."], repeat=True), otel.exporter)
+    for _ in range(10):
+        agent.invoke(QUESTION)
+    assert otel.counts("gen_ai.invoke_agent.duration") == {(): 10}
+    assert otel.counts("loopsight.telemetry.dropped") == {}
+
+
+def test_an_exemplar_points_to_its_own_runs_trace(otel):
+    agent = agent_with(ScriptedChatModel(["Hi."], repeat=True), otel.exporter)
+    with otel.tracer.start_as_current_span("request") as request:
+        agent.invoke(QUESTION)
+    agent.invoke(QUESTION)
+    with otel.tracer.start_as_current_span("scrape"):
+        [point] = otel.points("gen_ai.invoke_agent.duration")
+    assert [each.trace_id for each in point.exemplars] == [request.get_span_context().trace_id]

@@ -5,6 +5,7 @@ from threading import Event
 import pytest
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import HumanMessage, ToolMessage
+from langgraph.errors import GraphRecursionError
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
@@ -121,6 +122,20 @@ def test_a_node_that_is_retried_after_its_model_answered(memory):
     run = recorded(usual(flaky, retry_policy=RetryPolicy(0.001, jitter=False)).compile(), memory)
     assert [turn.attempts for turn in run.model_calls] == [2, 1]
     assert fates(run) == [("blocked", False), ("ok", True)]
+
+
+def test_a_node_whose_retry_succeeded_is_not_what_ended_the_run(memory):
+    failures = [ConnectionError()]
+
+    def flaky(state):
+        if failures:
+            raise failures.pop()
+        return ask(state)
+
+    graph = usual(flaky, retry_policy=RetryPolicy(0.001, jitter=False)).compile()
+    with pytest.raises(GraphRecursionError):
+        observe(graph, [memory]).invoke(QUESTION, {"recursion_limit": 2})
+    assert (memory.runs[0].limit, memory.runs[0].ended_by) == ("recursion", None)
 
 
 def test_a_model_in_a_sub_graph_with_its_tools_in_the_parent(memory):

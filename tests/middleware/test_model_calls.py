@@ -219,6 +219,13 @@ def test_unpaired_calls_and_results_are_noted(padding):
     assert (turn.unanswered_calls, turn.orphan_results) == (("get_weather",), ("add",))
 
 
+def test_an_invalid_call_without_a_result_is_noted_in_a_long_history(memory):
+    history = [(HumanMessage, AIMessage)[n % 2](str(n)) for n in range(41)]
+    history[1] = AIMessage("", invalid_tool_calls=[{"name": "add", "args": "{", "id": "x"}])
+    observe(hand_built(["Hm."]), [memory]).invoke({"messages": history})
+    assert memory.runs[0].model_calls[0].unanswered_calls == ("add",)
+
+
 def test_a_local_cache_hit_spends_no_tokens(memory):
     model = ScriptedChatModel([AIMessage("Hi.", usage_metadata=USAGE)], cache=InMemoryCache())
     agent = agent_with(model, memory, tools=[])

@@ -59,4 +59,5 @@ class Flight:
     metadata: Mapping[str, Any]
     at: float
     first_chunk_at: float | None = None
-    argument_chunks: list[Any] = field(default_factory=list)
+    chunks: list[Any] = field(default_factory=list)
+    """What was streamed, unread: only a reply with tool calls needs it."""

@@ -121,8 +121,7 @@ class Listener(BaseCallbackHandler):
             flight = found[1]
             if flight.first_chunk_at is None:
                 flight.first_chunk_at = time()
-            if pieces := getattr(getattr(chunk, "message", None), "tool_call_chunks", None):
-                flight.argument_chunks += pieces
+            flight.chunks.append(chunk)
 
     def on_stream_event(self, event: Any, *, run_id: UUID, **kwargs: Any) -> None:
         if found := FRAMES.flights.get(run_id.int):

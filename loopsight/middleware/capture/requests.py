@@ -68,7 +68,7 @@ def describe_reply(
     # This is how LangChain marks a reply from its local cache.
     call.cached = usage is not None and usage.get("total_cost") == 0
     call.usage = None if call.cached else to_usage(usage)
-    if flight.argument_chunks and (cut := _cut_arguments(flight.argument_chunks)):
+    if flight.chunks and call.reply.calls and (cut := _cut_arguments(flight.chunks)):
         calls = (
             request._replace(raw=masker.label(cut.get(original["id"])))
             for request, original in zip(call.reply.calls, message.tool_calls, strict=True)
@@ -81,12 +81,13 @@ def _cut_arguments(chunks: list[Any]) -> dict[str | None, str]:
     """The streamed arguments that are not whole JSON, by call id. LangChain completes those."""
     streams: dict[object, tuple[str | None, list[str]]] = {}
     calls = []
-    for chunk in chunks:
-        index, call_id = chunk.get("index"), chunk.get("id")
+    messages = (getattr(chunk, "message", None) for chunk in chunks)
+    for piece in (p for message in messages for p in getattr(message, "tool_call_chunks", ())):
+        index, call_id = piece.get("index"), piece.get("id")
         if index is None or index not in streams or (call_id and call_id != streams[index][0]):
             streams[index] = call_id, []
             calls.append(streams[index])
-        streams[index][1].append(chunk.get("args") or "")
+        streams[index][1].append(piece.get("args") or "")
     cut = {}
     for call_id, parts in calls:
         try:
