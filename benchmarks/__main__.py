@@ -8,6 +8,7 @@ from pathlib import Path
 RESULTS, PLOT = "build/overhead.json", "docs/images/overhead.png"
 
 Path("build").mkdir(exist_ok=True)
+failed = []
 with tempfile.TemporaryDirectory() as folder:
     large_store = ["--path", str(Path(folder, "runs.db"))]
     for name, *arguments in [
@@ -23,4 +24,7 @@ with tempfile.TemporaryDirectory() as folder:
         ["memory"],
     ]:
         print(f"\n== {name}", flush=True)
-        subprocess.run([sys.executable, "-m", f"benchmarks.{name}", *arguments], check=True)
+        if subprocess.run([sys.executable, "-m", f"benchmarks.{name}", *arguments]).returncode:
+            failed.append(name)
+if failed:
+    sys.exit(f"These failed, or missed a target: {', '.join(failed)}")

@@ -27,13 +27,13 @@ from loopsight.records import (
     ModelCall,
     Outcome,
     Reason,
-    Request,
     Run,
     Severity,
     Status,
     Step,
     ToolCall,
     ToolDefinition,
+    ToolRequest,
     Usage,
 )
 from loopsight.records.history import History
@@ -148,7 +148,7 @@ def make_run(random: Random, at: float, prior: int = 0) -> Run:
     said.append(Message("user", f"Ticket {ticket}: plan a day in {city}, and tell me the weather."))
     fault = random.random()
     for _ in range(0 if fault < 0.05 else random.choice((0, 1, 1, 1, 1, 2, 3))):
-        request = Request(random.choice(TOOLS).name, f"call_{len(said)}", {"city": city})
+        request = ToolRequest(random.choice(TOOLS).name, f"call_{len(said)}", {"city": city})
         _take_turn(run, random, said, Message("assistant", calls=(request,)))
         _call_tool(run, random, said, request, f"{city}: {random.randrange(10**6)} results found.")
     if 0.05 <= fault < 0.12 and run.tool_calls:
@@ -214,7 +214,9 @@ def _take_turn(run: Run, random: Random, said: list[Message], reply: Message) ->
     said.append(reply)
 
 
-def _call_tool(run: Run, random: Random, said: list[Message], request: Request, text: str) -> None:
+def _call_tool(
+    run: Run, random: Random, said: list[Message], request: ToolRequest, text: str
+) -> None:
     call = ToolCall(
         name=request.name,
         id=request.id,

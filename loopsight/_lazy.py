@@ -5,6 +5,8 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
+from loopsight.process import importing
+
 
 def exports(package: str, homes: dict[str, str]) -> Callable[[str], Any]:
     """Make the `__getattr__` of `package`, from the module that each name lives in."""
@@ -26,6 +28,7 @@ class Module:
         self._name = name
 
     def __getattr__(self, attribute: str) -> Any:
-        value = getattr(import_module(self._name), attribute)
+        with importing:
+            value = getattr(import_module(self._name), attribute)
         setattr(self, attribute, value)
         return value

@@ -22,3 +22,7 @@ def import_lock() -> "RLock":
             before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
         )
     return lock
+
+
+importing = import_lock()
+"""Hold it for any import within a run."""

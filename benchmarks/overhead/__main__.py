@@ -79,18 +79,16 @@ class Worker:
 def measure(workload, workers, rounds):
     names, runs = list(workers), WORKLOADS[workload].runs
     times, received, shuffler = {name: [] for name in names}, {}, random.Random(0)
-    for done in range(1 + max(FEWEST_ROUNDS, rounds // WORKLOADS[workload].rounds_divisor)):
-        # Those that export content are slow, and too far apart to need more rounds.
-        taking_part = [n for n in names if done <= FEWEST_ROUNDS or not CONTESTANTS[n].has_content]
+    for _round in range(1 + max(FEWEST_ROUNDS, round(rounds * WORKLOADS[workload].rounds))):
         for _ in range(1 + runs):
-            for name in shuffler.sample(taking_part, len(taking_part)):
+            for name in shuffler.sample(names, len(names)):
                 workers[name].ask()
-        for name in taking_part:
+        for name in names:
             seconds, received[name] = workers[name].finish()
             times[name].append(seconds)
     for name in names:
         # The first round warms up, and puts the earlier history into the store.
-        ratios = [own / bare for own, bare in zip(times[name], times["bare"], strict=False)][1:]
+        ratios = [own / bare for own, bare in zip(times[name], times["bare"], strict=True)][1:]
         low, ratio, high = statistics.quantiles(ratios, method="inclusive")
         yield {
             "workload": workload,
@@ -103,9 +101,23 @@ def measure(workload, workers, rounds):
         }
 
 
+def heats(workload, names, rounds):
+    """Those that export content are slow, and too far apart to need many rounds."""
+    slow = [name for name in names if CONTESTANTS[name].has_content]
+    yield from heat(workload, [name for name in names if name not in slow], rounds)
+    if slow:
+        yield from heat(workload, ["bare", *slow], FEWEST_ROUNDS)[1:]
+
+
+def heat(workload, names, rounds):
+    with ExitStack() as stack:
+        workers = {name: Worker(name, workload, stack) for name in names}
+        return list(measure(workload, workers, rounds))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--only", default="", help="a regular expression for contestants' names")
     parser.add_argument("--json", type=Path, help="write the results here too")
@@ -117,15 +129,13 @@ def main():
     for workload in options.workloads:
         print(f"\n{workload}: {WORKLOADS[workload].description}")
         entered = [name for name in names if workload != "model" or name in WITHOUT_AGENT]
-        with ExitStack() as stack:
-            workers = {name: Worker(name, workload, stack) for name in entered}
-            for row in measure(workload, workers, options.rounds):
-                rows.append(row)
-                print(
-                    "  {contestant:<30}{ms:>9.2f} ms  x{ratio:<6.2f}({quartiles[0]:.2f} to "
-                    "{quartiles[1]:.2f}) {bytes:>12,} bytes {spans:>5.0f} spans".format(**row),
-                    flush=True,
-                )
+        for row in heats(workload, entered, options.rounds):
+            rows.append(row)
+            print(
+                "  {contestant:<30}{ms:>9.2f} ms  x{ratio:<6.2f}({quartiles[0]:.2f} to "
+                "{quartiles[1]:.2f}) {bytes:>12,} bytes {spans:>5.0f} spans".format(**row),
+                flush=True,
+            )
         if options.json:
             options.json.write_text(json.dumps(rows), encoding="utf-8")
 

@@ -169,7 +169,8 @@ class Workload(NamedTuple):
     """From middleware and a config to a function that does one run."""
     runs: int
     """In one round, which ends with a flush."""
-    rounds_divisor: int = 1
+    rounds: float = 1
+    """How many it takes, as a multiple of the usual number."""
 
 
 WORKLOADS = {
@@ -180,6 +181,7 @@ WORKLOADS = {
     "async": Workload("small, under ainvoke", invoked(2, is_async=True), 60),
     "stream": Workload("1,000 chunks a reply", streamed(is_async=False), 10),
     "astream": Workload("the same, under astream", streamed(is_async=True), 10),
-    "thread": Workload("200 turns through a checkpointer", growing_thread, 200, rounds_divisor=3),
+    "thread": Workload("200 turns through a checkpointer", growing_thread, 200, rounds=0.3),
+    "flushed": Workload("small, with a flush after every run", invoked(2), 1, rounds=8),
     "model": Workload("a model's astream, with no agent", model_stream, 10),
 }

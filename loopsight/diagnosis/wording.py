@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 
 from loopsight import words
+from loopsight.process import importing
 from loopsight.records import ToolCall
 
 pattern: Callable[[str], re.Pattern[str]] = cache(re.compile)
@@ -45,7 +46,8 @@ def owner(node: str | None, otherwise: str = "a middleware") -> str:
 
 def nearest(name: str, names: Sequence[str], cutoff: float = 0.75) -> list[str]:
     """The names that `name` may be a slip for, best first."""
-    from difflib import get_close_matches
+    with importing:
+        from difflib import get_close_matches
 
     plain = {_plain(each): each for each in names}
     return [plain[each] for each in get_close_matches(_plain(name[:200]), plain, 3, cutoff)]

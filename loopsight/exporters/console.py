@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from loopsight import _lazy
 from loopsight.checks import flag
 from loopsight.exporters.base import Exporter
+from loopsight.process import importing
 from loopsight.records import Finding, ModelCall, Run, ToolCall
 
 if TYPE_CHECKING:
@@ -62,7 +63,8 @@ class ConsoleExporter(Exporter):
         if stream is None:  # A program without a console has none.
             return
         if screen is None or screen.stream is not stream:
-            from loopsight.views.terminal.screen import Screen
+            with importing:  # On a terminal, a screen loads more.
+                from loopsight.views.terminal.screen import Screen
 
-            screen = self._screen = Screen(stream)
+                screen = self._screen = Screen(stream)
         screen.write(live.placed(run, rows))

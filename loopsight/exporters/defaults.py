@@ -26,6 +26,6 @@ def default_exporters() -> list[Exporter]:
         )
     chosen: list[Exporter] = [getattr(exporters, _BY_NAME[name])() for name in names]
     for exporter in chosen:
-        if announce := getattr(exporter, "announce", None):
+        if announce := getattr(exporter, "_announce", None):
             announce()  # The user did not ask for a file, so say where it is.
     return chosen

@@ -5,7 +5,7 @@ A model can write anything as a tool's name, such as `get_weather(city="Oslo")`.
 
 from dataclasses import replace
 
-from loopsight.records import Finding, ModelCall, Request, Run, ToolCall
+from loopsight.records import Finding, ModelCall, Run, ToolCall, ToolRequest
 from loopsight.records.content import bare_run
 from loopsight.words import leading_name
 
@@ -27,7 +27,7 @@ def _is_known(run: Run, name: str) -> bool:
 def model_call(run: Run, call: ModelCall) -> ModelCall:
     """`call`, with the names in its reply cut."""
 
-    def cut(requests: tuple[Request, ...]) -> tuple[Request, ...]:
+    def cut(requests: tuple[ToolRequest, ...]) -> tuple[ToolRequest, ...]:
         return tuple(each._replace(name=tool_name(run, each.name)) for each in requests)
 
     if reply := call.reply:

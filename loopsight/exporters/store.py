@@ -74,7 +74,7 @@ class StoreExporter(Exporter):
     def destination(self) -> Hashable:
         return "store", os.path.normcase(self.path)
 
-    def announce(self) -> None:
+    def _announce(self) -> None:
         """Say on stderr where runs go, once for each path."""
         if self.path not in _announced:
             _announced.add(self.path)

@@ -5,7 +5,7 @@ from typing import Any
 
 from loopsight.masking import Masker
 from loopsight.normalise.content import flatten
-from loopsight.records import Message, Request
+from loopsight.records import Message, ToolRequest
 
 ROLES = {
     "ai": "assistant",
@@ -65,10 +65,10 @@ def to_message(message: Any, content: object, masker: Masker) -> Message:
     )
 
 
-def to_request(call: Mapping[str, Any], masker: Masker) -> Request:
+def to_request(call: Mapping[str, Any], masker: Masker) -> ToolRequest:
     """Convert one of an `AIMessage`'s `tool_calls` or `invalid_tool_calls`."""
     name, call_id = masker.label(call.get("name")) or "", masker.label(call.get("id") or None)
     arguments = call.get("args")
     if isinstance(arguments, dict):
-        return Request(name, call_id, masker.data(arguments))
-    return Request(name, call_id, {}, masker.label(arguments), masker.label(call.get("error")))
+        return ToolRequest(name, call_id, masker.data(arguments))
+    return ToolRequest(name, call_id, {}, masker.label(arguments), masker.label(call.get("error")))

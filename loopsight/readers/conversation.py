@@ -19,13 +19,13 @@ from loopsight.records import (
     ModelCall,
     Outcome,
     Reason,
-    Request,
     Run,
     RunKind,
     Status,
     ToolCall,
     ToolDefinition,
     ToolKind,
+    ToolRequest,
 )
 from loopsight.records.calls import decide
 from loopsight.records.history import compare
@@ -45,7 +45,7 @@ class Conversation:
         self.transcript = Transcript()
         self.undelivered: list[ToolCall] = []
         """The calls whose results have come since the last turn."""
-        self._open: list[tuple[Request, ToolCall | None]] = []
+        self._open: list[tuple[ToolRequest, ToolCall | None]] = []
         """The last reply's calls without a result. An invalid one has no `ToolCall`."""
         self._known: dict[str, ToolDefinition] = {}
         self.use(setting)
@@ -146,7 +146,7 @@ class Conversation:
         self._open = [(request, self._request(request, call)) for request in message.calls]
         self._open += [(request, None) for request in message.invalid_calls]
 
-    def _request(self, request: Request, asked: ModelCall) -> ToolCall:
+    def _request(self, request: ToolRequest, asked: ModelCall) -> ToolCall:
         call = ToolCall(
             name=request.name,
             id=request.id,

@@ -9,7 +9,7 @@ from loopsight.masking import Masker
 from loopsight.normalise.content import flatten
 from loopsight.normalise.replies import to_usage
 from loopsight.readers.errors import Malformed, describe, quote
-from loopsight.records import Message, Request, Usage
+from loopsight.records import Message, ToolRequest, Usage
 
 Item = dict[str, Any]
 
@@ -21,7 +21,7 @@ _MOST_TOKENS = 10**12
 class ProviderCall(NamedTuple):
     """A call that the provider ran itself, such as a web search."""
 
-    request: Request
+    request: ToolRequest
     failed: bool
 
 
@@ -66,7 +66,7 @@ def result(
 
 def reply(
     content: object,
-    calls: Iterable[Request],
+    calls: Iterable[ToolRequest],
     masker: Masker,
     *,
     reasoning: object = None,
@@ -116,7 +116,7 @@ def _refuse_unknown_traffic(content: object) -> None:
             raise Malformed(f"a content block of type {quote(kind)} is not known here.")
 
 
-def to_call(call: object, masker: Masker) -> Request:
+def to_call(call: object, masker: Masker) -> ToolRequest:
     """A tool call in any provider's spelling. Its arguments are an object, or JSON in a string."""
     if not isinstance(call, dict):
         raise Malformed(f"a tool call must be an object, but this is {describe(call)}.")
@@ -134,11 +134,11 @@ def to_call(call: object, masker: Masker) -> Request:
         try:
             parsed = json.loads(arguments.strip() or "{}", strict=False)
         except (ValueError, RecursionError) as error:
-            return Request(name, call_id, {}, masker.text(arguments), f"Not JSON: {error}")
+            return ToolRequest(name, call_id, {}, masker.text(arguments), f"Not JSON: {error}")
     if parsed is None or isinstance(parsed, dict):
-        return Request(name, call_id, masker.data(parsed or {}))
+        return ToolRequest(name, call_id, masker.data(parsed or {}))
     raw = json.dumps(masker.data(parsed), ensure_ascii=False)
-    return Request(name, call_id, {}, raw, "The arguments are not a JSON object")
+    return ToolRequest(name, call_id, {}, raw, "The arguments are not a JSON object")
 
 
 def usage(

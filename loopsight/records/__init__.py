@@ -15,7 +15,7 @@ from loopsight.records.kinds import (
     Status,
     ToolKind,
 )
-from loopsight.records.message import Message, Request, ToolDefinition
+from loopsight.records.message import Message, ToolDefinition, ToolRequest
 from loopsight.records.run import Run
 from loopsight.records.usage import Usage
 
@@ -32,7 +32,6 @@ __all__ = [
     "ModelCall",
     "Outcome",
     "Reason",
-    "Request",
     "Run",
     "RunKind",
     "Severity",
@@ -41,5 +40,6 @@ __all__ = [
     "ToolCall",
     "ToolDefinition",
     "ToolKind",
+    "ToolRequest",
     "Usage",
 ]

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from loopsight.records import finish
 from loopsight.records.kinds import Decision, Reason, Status, ToolKind
-from loopsight.records.message import Message, Request, ToolDefinition
+from loopsight.records.message import Message, ToolDefinition, ToolRequest
 from loopsight.records.usage import Usage
 
 
@@ -111,7 +111,7 @@ class ModelCall(Timed):
         return len(self.earlier_attempts) + 1
 
     @property
-    def invalid_calls(self) -> tuple[Request, ...]:
+    def invalid_calls(self) -> tuple[ToolRequest, ...]:
         """The reply's calls whose arguments could not be parsed."""
         return self.reply.invalid_calls if self.reply else ()
 

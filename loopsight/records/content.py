@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from loopsight.records.calls import Failure, ModelCall, ToolCall
 from loopsight.records.finding import Finding
-from loopsight.records.message import Message, Request
+from loopsight.records.message import Message, ToolRequest
 from loopsight.records.run import Run
 
 
@@ -57,5 +57,5 @@ def _bare_failure(failure: Failure | None) -> Failure | None:
     return failure and Failure(failure.type)
 
 
-def _bare_requests(requests: tuple[Request, ...]) -> tuple[Request, ...]:
-    return tuple(Request(request.name, request.id, {}) for request in requests)
+def _bare_requests(requests: tuple[ToolRequest, ...]) -> tuple[ToolRequest, ...]:
+    return tuple(ToolRequest(request.name, request.id, {}) for request in requests)

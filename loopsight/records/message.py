@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 
-class Request(NamedTuple):
+class ToolRequest(NamedTuple):
     """A tool call as it stands in an assistant message."""
 
     name: str
@@ -22,13 +22,13 @@ class Message(NamedTuple):
     role: str
     """`system`, `user`, `assistant` or `tool`."""
     text: str = ""
-    calls: tuple[Request, ...] = ()
+    calls: tuple[ToolRequest, ...] = ()
     call_id: str | None = None
     """The call that a tool message answers."""
     name: str | None = None
     """The tool that a tool message comes from."""
     is_error: bool = False
-    invalid_calls: tuple[Request, ...] = ()
+    invalid_calls: tuple[ToolRequest, ...] = ()
     reasoning: str = ""
     refusal: str = ""
 

@@ -15,12 +15,12 @@ from langchain.agents.middleware import (
     wrap_model_call,
 )
 from langchain_core.caches import InMemoryCache
-from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, ChatMessage, HumanMessage, ToolMessage
 from langchain_core.tools import tool
 
 from loopsight import ObservabilityMiddleware, observe
 from loopsight.middleware.capture import transcript
-from loopsight.records import Message, Request, Usage
+from loopsight.records import Message, ToolRequest, Usage
 from loopsight.testing import ScriptedChatModel
 from tests.support.agents import (
     QUESTION,
@@ -60,7 +60,7 @@ def test_the_plain_loop():
     assert second.role_counts == {"user": 1, "assistant": 1, "tool": 1}
     assert second.messages == [
         Message("user", "What is the weather in Oslo?"),
-        Message("assistant", calls=(Request("get_weather", "call_1_1", {"city": "Oslo"}),)),
+        Message("assistant", calls=(ToolRequest("get_weather", "call_1_1", {"city": "Oslo"}),)),
         Message("tool", "Sunny in Oslo", call_id="call_1_1", name="get_weather"),
     ]
     assert second.reply == Message("assistant", "Sunny.")
@@ -224,6 +224,21 @@ def test_an_invalid_call_without_a_result_is_noted_in_a_long_history(memory):
     history[1] = AIMessage("", invalid_tool_calls=[{"name": "add", "args": "{", "id": "x"}])
     observe(hand_built(["Hm."]), [memory]).invoke({"messages": history})
     assert memory.runs[0].model_calls[0].unanswered_calls == ("add",)
+
+
+@pytest.mark.parametrize(
+    "asked",
+    [
+        ChatMessage("", role="assistant", tool_calls=[{**WEATHER, "id": "x"}]),
+        BaseMessage("", type="ai", tool_calls=[{**WEATHER, "id": "x"}]),
+    ],
+)
+def test_calls_pair_up_in_messages_of_other_classes(memory, asked):
+    history = [HumanMessage("Oslo?"), asked, ToolMessage("Sunny", tool_call_id="x")]
+    observe(hand_built(["Sunny."]), [memory]).invoke({"messages": history})
+    [turn] = memory.runs[0].model_calls
+    assert turn.role_counts == {"user": 1, "assistant": 1, "tool": 1}
+    assert (turn.unanswered_calls, turn.orphan_results) == ((), ())
 
 
 def test_a_local_cache_hit_spends_no_tokens(memory):

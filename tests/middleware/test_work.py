@@ -13,7 +13,7 @@ from langchain.agents import create_agent
 from langchain_core.messages import AIMessage, HumanMessage
 
 import loopsight
-from loopsight import ObservabilityMiddleware, observe
+from loopsight import ObservabilityMiddleware
 from loopsight.testing import ScriptedChatModel
 from tests.support.agents import QUESTION, WEATHER, agent_with, get_weather
 from tests.support.otel import Telemetry
@@ -75,15 +75,6 @@ def test_a_chunk_takes_two_calls(memory):
     assert 100 <= calls_for(200) - calls_for(100) <= 200
 
 
-def test_an_inner_recorders_mask_sees_a_text_once_across_runs(memory):
-    seen = []
-    inner = ObservabilityMiddleware([memory], mask=lambda text: seen.append(text) or text)
-    agent = observe(create_agent(repeating("Sunny."), middleware=[inner]), [memory])
-    for _ in range(3):
-        agent.invoke(QUESTION)
-    assert seen.count("Sunny.") == 1
-
-
 @pytest.mark.parametrize("exporters", ["console,store", "otel,structlog"])
 def test_most_loads_at_the_first_run_without_blocking_its_event_loop(exporters):
     script = """
@@ -115,6 +106,45 @@ def test_most_loads_at_the_first_run_without_blocking_its_event_loop(exporters):
     done = subprocess.run(
         [sys.executable, "-c", textwrap.dedent(script)],
         env={**os.environ, "LOOPSIGHT_EXPORTERS": exporters},
+        capture_output=True,
+        encoding="utf-8",
+    )
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.parametrize(
+    "module", ["diagnosis.catalog", "views.terminal.steps", "views.terminal.screen"]
+)
+def test_a_fork_waits_for_what_the_first_run_is_loading(module):
+    script = """
+        import os, signal, sys, threading, time
+        from langchain.agents import create_agent
+        from loopsight import ObservabilityMiddleware
+        from loopsight.exporters import ConsoleExporter
+        from loopsight.testing import ScriptedChatModel
+
+        model, loading = ScriptedChatModel(["Hello."], repeat=True), threading.Event()
+        create_agent(model).invoke({"messages": "Hi"})  # LangChain has late imports too.
+        agent = create_agent(model, middleware=[ObservabilityMiddleware([ConsoleExporter()])])
+
+        def dawdle(frame, event, _):
+            is_module = frame.f_globals.get("__name__") == f"loopsight.{sys.argv[1]}"
+            if is_module and not loading.is_set():
+                loading.set()
+                time.sleep(0.2)
+
+        threading.setprofile(dawdle)
+        threading.Thread(target=agent.invoke, args=[{"messages": "Hi"}]).start()
+        assert loading.wait(60)
+        if not os.fork():
+            signal.alarm(20)
+            __import__(f"loopsight.{sys.argv[1]}")  # This hangs on a module that is half loaded.
+            os._exit(0)
+        sys.exit(os.wait()[1] != 0)
+    """
+    done = subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(script), module],
         capture_output=True,
         encoding="utf-8",
     )

@@ -45,7 +45,7 @@ def members(name, value):
     elif "__init__" in vars(value) and value is not Diagram:
         yield from parameters(name, value.__init__)
     for member, found in vars(value).items():
-        if not member.startswith("_") and (
+        if not member.startswith(("_", "model_post_init")) and (  # Pydantic writes that one.
             inspect.isfunction(found) or isinstance(found, property)
         ):
             yield f"{name}.{member}"
@@ -79,8 +79,9 @@ def telemetry():
         yield from (f"metric {metric.name} by {label}" for label in metric.labels)
     named = [value for key, value in vars(conventions).items() if key.isupper()]
     for value in (*named, *conventions.USAGE, *conventions.SETTINGS.values()):
-        if isinstance(value, str):
+        if isinstance(value, str) and value not in (conventions.SCOPE, conventions.OTHER):
             yield f"span {value}"
+    yield from (f"scope {conventions.SCOPE}", f"label value {conventions.OTHER}")
     with capture_logs() as events:
         logs = exporters.StructlogExporter(capture_content=True)
         agent_with([[WEATHER, call("missing")], "Done."], logs).invoke(QUESTION)

@@ -105,8 +105,8 @@ def test_the_users_own_folder_is_left_alone(exporter, path):
 
 
 def test_it_says_once_where_it_writes(path, capsys):
-    StoreExporter().announce()
-    StoreExporter(path).announce()
+    StoreExporter()._announce()
+    StoreExporter(path)._announce()
     assert capsys.readouterr() == ("", f"loopsight: runs are saved in {path}\n")
 
 

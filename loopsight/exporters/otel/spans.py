@@ -12,6 +12,7 @@ from loopsight import conventions as names
 from loopsight.exporters import naming
 from loopsight.exporters.clipping import Budget
 from loopsight.exporters.otel import attributes, content, scope
+from loopsight.process import importing
 from loopsight.records import Failure, ModelCall, Outcome, Run, Status, ToolCall
 from loopsight.records.calls import Timed
 
@@ -114,7 +115,8 @@ class RunSpans:
 
     def _emit_details(self, span: Span, call: ModelCall) -> None:
         try:
-            from opentelemetry.logs import get_logger
+            with importing:
+                from opentelemetry.logs import get_logger
         except ImportError:
             advice = "Content in events needs a newer opentelemetry-api. Use SPAN_ONLY, or upgrade."
             health.warn_once("no-logs-api", advice)

@@ -16,7 +16,7 @@ from loopsight.middleware.capture import ids, pauses, plays
 from loopsight.middleware.capture.events import MODEL_NODE, TOOLS_NODE, Start, ToolRun, Visit
 from loopsight.middleware.capture.recorder import Recorder
 from loopsight.middleware.capture.shape import MERGES_CONFIGS, Shape
-from loopsight.process import import_lock
+from loopsight.process import importing
 from loopsight.records import Outcome, Run, RunKind
 
 if TYPE_CHECKING:
@@ -28,7 +28,6 @@ Event = Callable[..., None]
 _MOST_HELD = 200
 _AGENT_NODES = (MODEL_NODE, TOOLS_NODE)
 _HOOK_NODES = (".before_agent", ".before_model", ".after_model", ".after_agent")
-_loading = import_lock()
 
 
 class GraphRun:
@@ -177,7 +176,7 @@ class GraphRun:
 @cache
 def _capture_class() -> type[RunCapture]:
     """Capture and the rules are half of our import, so they wait for the first run."""
-    with _loading:
+    with importing:
         from loopsight.middleware.capture.run import RunCapture
     return RunCapture
 

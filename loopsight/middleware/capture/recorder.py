@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping
 from inspect import iscoroutinefunction
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from loopsight.exporters import Exporter
 from loopsight.exporters.defaults import default_exporters
@@ -30,15 +29,6 @@ class Recorder:
         self.attributes = _checked_attributes(attributes)
         self.fanout = Fanout(default_exporters() if exporters is None else _checked(exporters))
         self.fanout.enlist()
-        self._on_top: WeakKeyDictionary[Masker, tuple[Masker, Catalog]] = WeakKeyDictionary()
-
-    def masks_on_top_of(self, masker: Masker) -> tuple[Masker, Catalog] | None:
-        """`masker` with this one's masks too, unless it has them. Its caches last across runs."""
-        extra = [mask for mask in self.masker.masks if mask not in masker.masks]
-        if extra and masker not in self._on_top:
-            both = Masker([*masker.masks, *extra])
-            self._on_top[masker] = both, Catalog(both)
-        return self._on_top[masker] if extra else None
 
 
 def _checked(exporters: Any) -> list[Exporter]:

@@ -3,15 +3,15 @@
 from dataclasses import replace
 
 from loopsight.masking import Masker
-from loopsight.records import Failure, Message, Request, Run, ToolDefinition
+from loopsight.records import Failure, Message, Run, ToolDefinition, ToolRequest
 
 
 def remask(run: Run, masker: Masker) -> None:
     def failure(error: Failure | None) -> Failure | None:
         return error and Failure(error.type, masker.text(error.message))
 
-    def requests(calls: tuple[Request, ...]) -> tuple[Request, ...]:
-        return tuple(Request(*masker.data(call)) for call in calls)
+    def requests(calls: tuple[ToolRequest, ...]) -> tuple[ToolRequest, ...]:
+        return tuple(ToolRequest(*masker.data(call)) for call in calls)
 
     def message(old: Message) -> Message:
         return old._replace(

@@ -8,8 +8,10 @@ from langgraph.errors import GraphInterrupt
 from opentelemetry import trace
 
 from loopsight.diagnosis import Watch
+from loopsight.masking import Masker
 from loopsight.middleware.capture import endings, ids
 from loopsight.middleware.capture.book import Book
+from loopsight.middleware.capture.catalog import Catalog
 from loopsight.middleware.capture.events import TOOLS_NODE, Start, Visit
 from loopsight.middleware.capture.fanout import Fanout
 from loopsight.middleware.capture.model_calls import ModelCalls
@@ -83,8 +85,10 @@ class RunCapture:
     def _merge(self, recorder: Recorder, *, midway: bool) -> list[Any]:
         book = self.book
         self.recorders.append(recorder)
-        if stricter := recorder.masks_on_top_of(book.masker):
-            book.masker, book.catalog = stricter
+        if extra := [mask for mask in recorder.masker.masks if mask not in book.masker.masks]:
+            # Built for each run: a cache would keep a short-lived recorder's masks alive.
+            book.masker = Masker([*book.masker.masks, *extra])
+            book.catalog = Catalog(book.masker)
             self.models.forget_messages()
             remask(self.run, book.masker)
             self._known = {tool.name: tool for tool in self.run.tools}

@@ -14,7 +14,7 @@ from loopsight.middleware.capture.results import holds_data, why_answered, why_r
 from loopsight.middleware.capture.updates import Update, unanswered_calls
 from loopsight.normalise.content import flatten
 from loopsight.normalise.messages import to_request
-from loopsight.records import ModelCall, Reason, Request, RunKind, Status, ToolCall, ToolKind
+from loopsight.records import ModelCall, Reason, RunKind, Status, ToolCall, ToolKind, ToolRequest
 
 
 @dataclass(slots=True, eq=False)
@@ -86,7 +86,7 @@ class ToolCalls:
 
     def _add(
         self,
-        request: Request,
+        request: ToolRequest,
         original: Any,
         message: AIMessage | None,
         visit: Visit | None,

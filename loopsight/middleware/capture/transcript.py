@@ -8,7 +8,7 @@ from langchain_core.messages import BaseMessage
 from loopsight.masking import Masker
 from loopsight.middleware.capture.catalog import snapshot
 from loopsight.normalise.content import flatten
-from loopsight.normalise.messages import ROLES, role_of, to_message
+from loopsight.normalise.messages import role_of, to_message
 from loopsight.records import Message, ModelCall
 from loopsight.records.history import History, Pairing
 
@@ -111,11 +111,11 @@ class Transcript(Sequence[Message]):
             if kind == "human":
                 questions += 1
             elif kind == "ai" and not (
-                is_waiting or fields["tool_calls"] or fields["invalid_tool_calls"]
+                is_waiting or fields.get("tool_calls", True) or fields["invalid_tool_calls"]
             ):
                 replies += 1
             else:
-                self._pair(fields)
+                self._pair(messages[len(contents) - 1])
                 is_waiting = bool(self._pairing.waiting)
         self._chars += chars
         self._roles["user"] += questions
@@ -125,15 +125,17 @@ class Transcript(Sequence[Message]):
         self._fields += all_fields
         self._records += [None] * len(messages)
 
-    def _pair(self, fields: dict[str, Any]) -> None:
+    def _pair(self, message: Any) -> None:
         """Count a message that may hold calls or a result."""
-        role = ROLES.get(fields["type"]) or ROLES.get(fields.get("role", ""), "user")
+        role = role_of(message)
         self._roles[role] += 1
         if role == "assistant":
-            calls = (*fields.get("tool_calls", ()), *fields.get("invalid_tool_calls", ()))
+            calls = getattr(message, "tool_calls", None) or ()
+            if invalid := getattr(message, "invalid_tool_calls", None):
+                calls = [*calls, *invalid]
             self._pairing.said([(call.get("id"), call.get("name") or "") for call in calls])
-        elif fields["type"] == "tool":
-            self._pairing.answered(fields["tool_call_id"], fields["name"])
+        elif message.type == "tool":
+            self._pairing.answered(message.tool_call_id, message.name)
 
 
 def _text_length(content: object) -> int:

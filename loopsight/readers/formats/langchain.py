@@ -10,7 +10,7 @@ from loopsight.normalise.messages import ROLES
 from loopsight.normalise.replies import finish_reason, to_usage
 from loopsight.readers import said
 from loopsight.readers.said import Item, Said, label, listed, mapping, type_of
-from loopsight.records import Request, Usage
+from loopsight.records import ToolRequest, Usage
 
 _TYPES = {"ai", "chat", "function", "human", "remove", "system", "tool"}
 
@@ -82,7 +82,7 @@ def _reply(fields: Item, masker: Masker) -> Said:
     return reply
 
 
-def _invalid(call: Item, masker: Masker) -> Request:
+def _invalid(call: Item, masker: Masker) -> ToolRequest:
     name, call_id = label(call.get("name"), masker), label(call.get("id"), masker)
     raw = masker.label(call.get("args")) or ""
-    return Request(name or "", call_id, {}, raw, masker.label(call.get("error")))
+    return ToolRequest(name or "", call_id, {}, raw, masker.label(call.get("error")))

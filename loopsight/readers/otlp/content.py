@@ -5,7 +5,7 @@ from typing import Any
 
 from loopsight import conventions as names
 from loopsight.readers.otlp.wire import Attributes
-from loopsight.records import Message, ModelCall, Request, ToolDefinition
+from loopsight.records import Message, ModelCall, ToolDefinition, ToolRequest
 
 
 def structure(attributes: Attributes, key: str, kind: type) -> Any:
@@ -42,10 +42,10 @@ def reply(attributes: Attributes) -> Message:
     return Message(
         "assistant",
         calls=tuple(
-            Request(name, None, {})
+            ToolRequest(name, None, {})
             for name in names.split(attributes.take(names.TOOLS_REQUESTED, str))
         ),
-        invalid_calls=tuple(Request(name, None, {}) for name in invalid),
+        invalid_calls=tuple(ToolRequest(name, None, {}) for name in invalid),
     )
 
 
@@ -67,11 +67,11 @@ def _id(part: dict[str, Any]) -> str | None:
     return str(part["id"]) if part.get("id") else None
 
 
-def _request(part: dict[str, Any]) -> Request:
+def _request(part: dict[str, Any]) -> ToolRequest:
     name, arguments = str(part.get("name") or ""), part.get("arguments") or {}
     if isinstance(arguments, dict):
-        return Request(name, _id(part), arguments)
-    return Request(name, _id(part), {}, raw=str(arguments))
+        return ToolRequest(name, _id(part), arguments)
+    return ToolRequest(name, _id(part), {}, raw=str(arguments))
 
 
 def _definition(tool: dict[str, Any]) -> ToolDefinition:

@@ -9,12 +9,12 @@ from loopsight.records import (
     ModelCall,
     Outcome,
     Reason,
-    Request,
     Run,
     RunKind,
     Status,
     ToolCall,
     ToolKind,
+    ToolRequest,
     finish,
 )
 from loopsight.views import text
@@ -82,10 +82,10 @@ def spent(call: ModelCall) -> str:
     )
 
 
-def request_text(request: Request | ToolCall, content: bool, uncut: bool = False) -> str:
+def request_text(request: ToolRequest | ToolCall, content: bool, uncut: bool = False) -> str:
     if not content:
         return text.printable(request.name)
-    if isinstance(request, Request) and request.raw and not request.arguments:
+    if isinstance(request, ToolRequest) and request.raw and not request.arguments:
         return f"{text.printable(request.name)}({request.raw})"
     return text.signature(request.name, request.arguments, None if uncut else _WIDEST)
 
