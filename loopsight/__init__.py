@@ -14,6 +14,7 @@ if TYPE_CHECKING:
         observe,
     )
     from loopsight.offline import check_tools, diagnose, load, load_all
+    from loopsight.preloading import preload
     from loopsight.pricing import Price
     from loopsight.readers import ReadError
     from loopsight.records import Finding, ModelCall, Run, ToolCall
@@ -40,6 +41,7 @@ else:
             "load": "loopsight.offline",
             "load_all": "loopsight.offline",
             "observe": "loopsight.middleware",
+            "preload": "loopsight.preloading",
             "replay": "loopsight.replays",
         },
     )
@@ -63,5 +65,6 @@ __all__ = [
     "load",
     "load_all",
     "observe",
+    "preload",
     "replay",
 ]

@@ -188,6 +188,16 @@ def test_a_backend_that_hangs_holds_up_neither_agent_nor_flush(setup, faults, mo
         assert exporter.shutdown(30)
 
 
+def test_a_run_after_the_shutdown_says_that_it_is_lost(setup, faults):
+    with collector() as server:
+        exporter = setup(server.url)
+        assert exporter.shutdown(30)
+        agent_with(["Hi."], exporter).invoke(QUESTION)
+    [warning] = faults()
+    assert "after setup_otel's exporter had shut down" in warning
+    assert health.drops() == {"OTelExporter": 1}
+
+
 def test_exit_does_not_wait_for_a_backend_that_hangs():
     script = "agent_with(['Hi.'], setup_otel(sys.argv[1])).invoke(QUESTION); print('answered')"
     with collector(hangs=True) as server:

@@ -19,7 +19,7 @@ from langchain_core.messages import AIMessage, BaseMessage, ChatMessage, HumanMe
 from langchain_core.tools import tool
 
 from loopsight import ObservabilityMiddleware, observe
-from loopsight.middleware.capture import transcript
+from loopsight.middleware.capture.transcript import Transcript
 from loopsight.records import Message, ToolRequest, Usage
 from loopsight.testing import ScriptedChatModel
 from tests.support.agents import (
@@ -255,8 +255,8 @@ def test_a_local_cache_hit_spends_no_tokens(memory):
 @pytest.mark.parametrize("is_async", [False, True])
 def test_work_follows_the_new_messages(memory, monkeypatch, is_async):
     converted = []
-    convert = transcript.to_message
-    monkeypatch.setattr(transcript, "to_message", lambda *a: converted.append(1) or convert(*a))
+    convert = Transcript._convert
+    monkeypatch.setattr(Transcript, "_convert", lambda *a: converted.append(1) or convert(*a))
     history = {"messages": [(HumanMessage, AIMessage)[n % 2](str(n)) for n in range(501)]}
     script = [*(call("add", a=n, b=1) for n in range(10)), "Done."]
     agent = agent_with(script, memory, tools=[add])

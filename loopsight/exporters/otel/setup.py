@@ -21,6 +21,7 @@ from loopsight.exporters.otel.exporter import OTelExporter, is_real
 from loopsight.exporters.otel.instruments import Instruments
 from loopsight.exporters.otel.waiting import finish_within
 from loopsight.process import after_fork
+from loopsight.records import Run
 
 _EXIT_SECONDS = 3.0
 _made: dict[object, "ManagedExporter"] = {}
@@ -131,6 +132,18 @@ class ManagedExporter(OTelExporter):
     _processor: otlp.CountingProcessor | None = None
     _measure_again: Callable[[], None] | None = None
     _metrics_are_inherited = False
+    _has_stopped = False
+
+    def on_run_start(self, run: Run) -> None:
+        if not self._has_stopped:
+            super().on_run_start(run)
+            return
+        health.count_drop("OTelExporter")
+        health.warn_once(
+            "after-shutdown",
+            "A run started after setup_otel's exporter had shut down, so it has no spans or "
+            "metrics. An exit handler that runs an agent must be registered after setup_otel().",
+        )
 
     def _trace(self, service_name: str | None, endpoint: str | None) -> None:
         provider = TracerProvider(resource=_resource(service_name), shutdown_on_exit=False)
@@ -180,6 +193,8 @@ class ManagedExporter(OTelExporter):
     def shutdown(self, timeout: float = _EXIT_SECONDS) -> bool:
         """Send what is queued, for up to `timeout` seconds, and stop. This happens at exit."""
         atexit.unregister(self.shutdown)
+        if self._processor or self._measure_again:  # The application's providers go on.
+            self._has_stopped = True
         for key in [key for key, exporter in _made.items() if exporter is self]:
             del _made[key]
         actions: list[Callable[[], object]] = []

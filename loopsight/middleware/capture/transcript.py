@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, overload
 
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 
 from loopsight.masking import Masker
 from loopsight.middleware.capture.catalog import snapshot
@@ -41,7 +41,16 @@ class Transcript(Sequence[Message]):
         return [self._records[i] or self._convert(i) for i in range(len(self))[index]]
 
     def _convert(self, index: int) -> Message:
-        record = to_message(self.originals[index], self.contents[index], self.masker)
+        """The store asks for a whole history at every run, so plain text takes a short cut."""
+        message, fields, content = self.originals[index], self._fields[index], self.contents[index]
+        if type(content) is str and type(message) is HumanMessage:
+            record = Message("user", self.masker.text(content))
+        elif (type(content) is str and type(message) is AIMessage) and not (
+            fields["tool_calls"] or fields["invalid_tool_calls"] or fields["additional_kwargs"]
+        ):
+            record = Message("assistant", self.masker.text(content))
+        else:
+            record = to_message(message, content, self.masker)
         self._records[index] = record
         return record
 
@@ -99,7 +108,7 @@ class Transcript(Sequence[Message]):
         contents = []
         chars = questions = replies = 0
         is_waiting = bool(self._pairing.waiting)
-        for fields in all_fields:
+        for message, fields in zip(messages, all_fields, strict=True):
             content = fields["content"]
             if type(content) is str:
                 chars += len(content)
@@ -107,15 +116,14 @@ class Transcript(Sequence[Message]):
                 content = snapshot(content)
                 chars += _text_length(content)
             contents.append(content)
-            kind = fields["type"]
-            if kind == "human":
+            if type(message) is HumanMessage:
                 questions += 1
-            elif kind == "ai" and not (
-                is_waiting or fields.get("tool_calls", True) or fields["invalid_tool_calls"]
+            elif type(message) is AIMessage and not (
+                is_waiting or fields["tool_calls"] or fields["invalid_tool_calls"]
             ):
                 replies += 1
             else:
-                self._pair(messages[len(contents) - 1])
+                self._pair(message)
                 is_waiting = bool(self._pairing.waiting)
         self._chars += chars
         self._roles["user"] += questions
