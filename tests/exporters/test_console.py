@@ -9,7 +9,7 @@ from rich.cells import cell_len
 
 from loopsight import observe
 from loopsight.exporters import ConsoleExporter
-from loopsight.middleware.capture import transcript
+from loopsight.middleware.capture.transcript import Transcript
 from loopsight.testing import ScriptedChatModel
 from tests.cli.terminal import HOSTILE, LEAK, Stream, assert_harmless, delegate, steady
 from tests.support.agents import QUESTION, WEATHER, add, agent_with, call, explode, get_weather
@@ -173,11 +173,11 @@ def test_no_stderr_at_all_is_no_fault(monkeypatch):
 
 
 def test_it_reads_only_the_last_message_of_the_history(watch, monkeypatch):
-    converted, convert = [], transcript.to_message
-    monkeypatch.setattr(transcript, "to_message", lambda *a: converted.append(a[1]) or convert(*a))
+    converted, convert = [], Transcript._convert
+    monkeypatch.setattr(Transcript, "_convert", lambda *a: converted.append(a[1]) or convert(*a))
     history = [(["user", "ai"][n % 2], f"m{n}") for n in range(301)]
     watch([WEATHER, "Sunny."], {"messages": history})
-    assert converted == ["m300"]
+    assert converted == [300]
 
 
 def test_rich_is_not_imported_before_the_first_line():
