@@ -44,6 +44,10 @@ class Sink(ThreadingHTTPServer):
         self.url, self.bodies = f"http://127.0.0.1:{self.server_port}", []
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
+    def server_close(self):
+        self.shutdown()  # Or its thread would spin on the closed socket, on the contestants' core.
+        super().server_close()
+
     def take(self):
         """Measure and forget what has arrived."""
         bodies, self.bodies = self.bodies, []
