@@ -133,9 +133,9 @@ def test_structured_output_after_a_call_is_healthy(strategy, answer):
 
 
 def test_a_model_that_raises():
-    run = agent_run([TimeoutError("ToolRequest timed out.")])
+    run = agent_run([TimeoutError("Request timed out.")])
     assert (causes(run), gates(run)) == (["error model-error"], ("model-error", "+x..."))
-    assert run.findings[0].evidence == "TimeoutError: ToolRequest timed out."
+    assert run.findings[0].evidence == "TimeoutError: Request timed out."
 
 
 def test_a_fallback_that_succeeds_is_healthy():
