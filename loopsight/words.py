@@ -2,10 +2,14 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any
 
 from loopsight.records import Failure, Reason
+
+pattern: Callable[[str], re.Pattern[str]] = cache(re.compile)
+"""Compiles on first use: that takes milliseconds, and a healthy run needs few expressions."""
 
 REASONS = {
     Reason.RAISED: "raised",
@@ -33,7 +37,7 @@ def printable(text: str, *, multiline: bool = False) -> str:
     """
     if multiline:
         return "\n".join(map(printable, text.replace("\r\n", "\n").expandtabs(4).split("\n")))
-    return text if text.isprintable() else re.sub(_UNSAFE, lambda m: ascii(m[0])[1:-1], text)
+    return text if text.isprintable() else pattern(_UNSAFE).sub(lambda m: ascii(m[0])[1:-1], text)
 
 
 def plural(count: int, noun: str) -> str:

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from loopsight.diagnosis.wording import listed, pattern
+from loopsight.diagnosis.wording import listed
 from loopsight.records import Severity, ToolDefinition
-from loopsight.words import plural
+from loopsight.words import pattern, plural
 
 
 class _Rules(NamedTuple):

@@ -11,23 +11,22 @@ _ROOT_CHECKS = [r.run_check for r in CAUSES.values() if RULE.id in r.explains an
 class Watch:
     """Follows one run's tool calls."""
 
-    __slots__ = ("_early", "_repeats", "_results", "_told")
+    __slots__ = ("_early", "_repeats", "_told")
 
     def __init__(self) -> None:
-        self._early: list[ToolCall] = []
-        self._results: set[str | None] = set()
+        self._early: dict[str | None, ToolCall] = {}
+        """The calls by their results, for as long as those all differ."""
         self._repeats: Repeats | None = None
         self._told: set[str | None] = set()
 
     def tool_ended(self, run: Run, call: ToolCall) -> Finding | None:
         """`repeated-call` once for each tool that is stuck, or its root where that shows."""
         if self._repeats is None:
-            if call.result not in self._results:  # Most runs end here, and compare nothing.
-                self._results.add(call.result)
-                self._early.append(call)
+            if call.result not in self._early:  # Most runs end here, and compare nothing.
+                self._early[call.result] = call
                 return None
             self._repeats = Repeats(Case(run))
-            for early in self._early:
+            for early in self._early.values():
                 self._repeats.add(early)
         if call.name in self._told or None in self._told:
             return None

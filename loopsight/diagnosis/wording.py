@@ -1,15 +1,11 @@
 """Small pieces of the findings' sentences."""
 
-import re
-from collections.abc import Callable, Iterable, Sequence
-from functools import cache
+from collections.abc import Iterable, Sequence
 
 from loopsight import words
 from loopsight.process import importing
 from loopsight.records import ToolCall
-
-pattern: Callable[[str], re.Pattern[str]] = cache(re.compile)
-"""Compiles on first use, since a healthy run needs almost none of the expressions."""
+from loopsight.words import failure, pattern
 
 
 def clip(text: str, most: int = 500) -> str:
@@ -31,7 +27,7 @@ def signature(call: ToolCall) -> str:
 
 def outcome(call: ToolCall) -> str:
     """The call and what came of it. Content."""
-    result = words.failure(call.error) if call.error else call.result
+    result = failure(call.error) if call.error else call.result
     return f"{signature(call)} -> {result}" if result else signature(call)
 
 

@@ -15,6 +15,7 @@ from uuid import UUID
 
 from loopsight import health
 from loopsight.masking.secrets import MASK, blob, is_secret_name, scrub
+from loopsight.words import pattern
 
 Mask = str | re.Pattern[str] | Callable[[str], str]
 
@@ -50,7 +51,7 @@ class Masker:
             return text
         safe = _cut(text) if len(text) > LONGEST_TEXT else text
         if not safe.isascii():
-            safe = re.sub(_SURROGATE, "\ufffd", safe)
+            safe = pattern(_SURROGATE).sub("\ufffd", safe)
         for function in self._functions:
             safe = _apply(function, safe)
         safe = scrub(safe)
@@ -129,8 +130,8 @@ def _stand_in(value: object) -> object:
 def _cut(text: str) -> str:
     """Keep both ends. The cuts fall between words, so that no half of a key escapes its mask."""
     head, tail = text[: LONGEST_TEXT * 3 // 4], text[-LONGEST_TEXT // 5 :]
-    head = re.sub(_PART_OF_WORD, "", head[::-1], count=1)[::-1]
-    tail = re.sub(_PART_OF_WORD, "", tail, count=1)
+    head = pattern(_PART_OF_WORD).sub("", head[::-1], count=1)[::-1]
+    tail = pattern(_PART_OF_WORD).sub("", tail, count=1)
     return f"{head}[… {len(text) - len(head) - len(tail):,} {CUT}{tail}"
 
 
@@ -142,10 +143,10 @@ def _as_function(mask: Mask) -> Callable[[str], str]:
             f"mask takes regular expressions and functions of a string, not {type(mask).__name__}"
         )
     try:
-        pattern = re.compile(mask)
+        compiled = re.compile(mask)
     except re.error as error:
         raise ValueError(f"mask {mask!r} is not a regular expression: {error}") from None
-    return partial(pattern.sub, lambda match: MASK if match[0] else "")
+    return partial(compiled.sub, lambda match: MASK if match[0] else "")
 
 
 def _apply(function: Callable[[str], object], text: str) -> str:

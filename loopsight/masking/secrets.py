@@ -5,8 +5,10 @@ Every pattern runs in linear time, and only on text that holds one of its hints.
 
 import re
 from collections.abc import Callable
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import NamedTuple
+
+from loopsight.words import pattern
 
 MASK = "[masked]"
 
@@ -34,13 +36,11 @@ _KEY_PREFIXES = (
     "pplx-", "tvly-", "npm_", "pypi-", "ya29.", "AIza",
 )  # fmt: skip
 _SMALLEST_BLOB = 1024
-_compiled: Callable[[str], re.Pattern[str]] = cache(re.compile)
-"""Compiling takes milliseconds, and most programs never meet most hints."""
 
 
 class _Rule(NamedTuple):
     hints: tuple[str, ...]
-    pattern: str
+    expression: str
     replacement: str | Callable[[re.Match[str]], str] = MASK
 
 
@@ -116,7 +116,7 @@ def blob(kind: str, size: int) -> str:
 
 @lru_cache(maxsize=1024)
 def _ends_as_secret(name: str) -> bool:
-    return _compiled(_SECRET_NAME).search(name) is not None
+    return pattern(_SECRET_NAME).search(name) is not None
 
 
 def is_secret_name(name: str) -> bool:
@@ -127,9 +127,9 @@ def is_secret_name(name: str) -> bool:
 def scrub(text: str) -> str:
     """Replace the secrets and blobs in `text`."""
     lowered = text.lower()
-    for hints, pattern, replacement in _RULES:
+    for hints, expression, replacement in _RULES:
         for hint in hints:
             if hint in lowered:
-                text = _compiled(pattern).sub(replacement, text)
+                text = pattern(expression).sub(replacement, text)
                 break
-    return _compiled(_BASE64).sub(_base64, text) if len(text) >= _SMALLEST_BLOB else text
+    return pattern(_BASE64).sub(_base64, text) if len(text) >= _SMALLEST_BLOB else text

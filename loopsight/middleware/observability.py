@@ -70,7 +70,7 @@ class ObservabilityMiddleware(AgentMiddleware[Any, Any]):
         self._claim(request)
         return handler(request)
 
-    # LangSmith's wrapper asks for it at every call, and working it out costs more than we do.
+    # LangSmith's wrapper asks for it at every call, and would work it out anew each time.
     wrap_model_call.__signature__ = signature(wrap_model_call)  # type: ignore[attr-defined]
 
     async def awrap_model_call(

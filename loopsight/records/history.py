@@ -114,7 +114,7 @@ class Pairing:
         self.orphans: tuple[str, ...] = ()
         """The tool's name, or "", for each result without a call."""
 
-    def said(self, calls: Iterable[tuple[str | None, str]] = ()) -> None:
+    def said(self, calls: Iterable[tuple[str | None, str]]) -> None:
         """Take an assistant message, with the id and name of each of its calls."""
         if self.waiting:
             self._unanswered = self.unanswered

@@ -2,7 +2,7 @@
 
 import json
 
-from loopsight.diagnosis.wording import pattern
+from loopsight.words import pattern
 
 # "Error rate: 2%" and "Errors: 0" are results, so a word after "error" must make it a failure.
 _PLAIN_ERROR = r"""(?x)

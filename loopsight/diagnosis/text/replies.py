@@ -7,8 +7,8 @@ from loopsight.diagnosis.definitions import properties
 from loopsight.diagnosis.text.context import Leak, find_call
 from loopsight.diagnosis.text.results import find_result
 from loopsight.diagnosis.text.shapes import Tools
-from loopsight.diagnosis.wording import pattern
 from loopsight.records import Message, ModelCall, RunKind
+from loopsight.words import pattern
 
 # No call or result lacks all of these, and a substring test is far cheaper than an expression.
 _CALL_SIGNS = ("<", "{", "[T", "```", "&lt;", "✿", "\\", "default_api")

@@ -42,6 +42,9 @@ class Frame:
         self.visit = visit
         self.tool = tool
 
+    def child(self) -> "Frame":
+        return Frame(self.graph, self.visit, self.tool)
+
     def as_graph(self, first: Visit | None) -> GraphRun:
         """Nothing marks a graph's start, so a chain is known for one by its first node."""
         assert self.start is not None

@@ -65,7 +65,7 @@ class Listener(BaseCallbackHandler):
             if graph.matters and node != START:
                 graph.hear(plays.node_started, visit)
         else:
-            frame = Frame(parent.graph, parent.visit, parent.tool) if parent else Frame(None, None)
+            frame = parent.child() if parent else Frame(None, None)
             resumed = inputs is None or isinstance(inputs, Command)
             frame.start = Start(name, metadata, resumed, time(), copy_context())
             FRAMES.add(key, frame)
@@ -150,7 +150,7 @@ class Listener(BaseCallbackHandler):
         parent = FRAMES.find(parent_run_id, metadata or _NOTHING)
         if not (parent and parent.graph and parent.visit) or run_id.int in FRAMES.running:
             return
-        frame = Frame(parent.graph, parent.visit, parent.tool)
+        frame = parent.child()
         if parent.tool is None:  # A tool that a tool uses is no call of the model's.
             name = str((serialized or _NOTHING).get("name"))
             frame.tool = ToolRun(parent.visit, name, tool_call_id, inputs, time())

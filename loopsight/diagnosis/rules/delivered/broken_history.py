@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from loopsight.diagnosis.case import Case
 from loopsight.diagnosis.rule import Rule
-from loopsight.diagnosis.wording import clip, pattern
+from loopsight.diagnosis.wording import clip
 from loopsight.records import Finding, Gate, Severity
-from loopsight.words import failure, plural
+from loopsight.words import failure, pattern, plural
 
 RULE = Rule(
     id="broken-history",

@@ -3,9 +3,9 @@
 from loopsight.diagnosis import definitions
 from loopsight.diagnosis.case import Case
 from loopsight.diagnosis.rule import Rule
-from loopsight.diagnosis.wording import clip, outcome, owner, pattern
+from loopsight.diagnosis.wording import clip, outcome, owner
 from loopsight.records import Finding, Gate, RunKind, Severity, Status, ToolCall
-from loopsight.words import plural
+from loopsight.words import pattern, plural
 
 RULE = Rule(
     id="result-altered",

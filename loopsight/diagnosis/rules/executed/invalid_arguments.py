@@ -2,8 +2,9 @@
 
 from loopsight.diagnosis.case import Case
 from loopsight.diagnosis.rule import Rule
-from loopsight.diagnosis.wording import pattern, signature
+from loopsight.diagnosis.wording import signature
 from loopsight.records import Finding, Gate, Reason, Severity, ToolCall, ToolKind
+from loopsight.words import pattern
 
 RULE = Rule(
     id="invalid-arguments",

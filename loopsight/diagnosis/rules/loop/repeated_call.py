@@ -7,7 +7,6 @@ from loopsight.diagnosis.case import Case
 from loopsight.diagnosis.rule import Rule
 from loopsight.diagnosis.wording import (
     outcome,
-    pattern,
 )
 from loopsight.masking import CUT, MASK
 from loopsight.records import (
@@ -17,6 +16,7 @@ from loopsight.records import (
     ToolCall,
     ToolKind,
 )
+from loopsight.words import pattern
 
 RULE = Rule(
     id="repeated-call",

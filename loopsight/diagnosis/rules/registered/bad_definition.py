@@ -7,7 +7,7 @@ from loopsight.diagnosis.case import Case
 from loopsight.diagnosis.definitions import Flaw
 from loopsight.diagnosis.memo import per_tools
 from loopsight.diagnosis.rule import Rule
-from loopsight.diagnosis.wording import outcome, pattern
+from loopsight.diagnosis.wording import outcome
 from loopsight.records import (
     Finding,
     Gate,
@@ -18,7 +18,7 @@ from loopsight.records import (
     ToolCall,
     ToolDefinition,
 )
-from loopsight.words import failure
+from loopsight.words import failure, pattern
 
 RULE = Rule(
     id="bad-definition",

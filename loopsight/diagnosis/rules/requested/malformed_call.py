@@ -2,9 +2,8 @@
 
 from loopsight.diagnosis.case import Case
 from loopsight.diagnosis.rule import Rule
-from loopsight.diagnosis.wording import pattern
 from loopsight.records import Decision, Finding, Gate, ModelCall, Severity
-from loopsight.words import failure
+from loopsight.words import failure, pattern
 
 RULE = Rule(
     id="malformed-call",
